@@ -1,0 +1,19 @@
+"""What each subsidy would do for each user, and whether a past result was the subsidy or luck."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from disco import metrics
+    from disco.model.api import DiscoModel
+
+__all__ = ["DiscoModel", "metrics"]
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use, so that the command line and the Spark jobs never pay for torch.
+    if name == "DiscoModel":
+        return import_module("disco.model.api").DiscoModel
+    if name == "metrics":
+        return import_module("disco.metrics")
+    raise AttributeError(f"module 'disco' has no attribute {name!r}")

@@ -1,0 +1,42 @@
+"""The prepared tables, which Spark writes and every later stage reads.
+
+Features keep the names that the config gives them: float32, or text when categorical, with null for a gap.
+The other columns start with `disco_`, which no feature may.
+
+exposures   each finished exposure that could have gone another way:
+            USER_ID, USER_HASH, TIME, HOLDOUT, ARM, OUTCOME, PROPENSITY, doses, NEXT_*, features
+latest      each user's latest finished exposure: USER_ID, ARM, OUTCOME, doses, features
+population  each user to score: USER_ID, USER_HASH, ELIGIBLE, features
+"""
+
+import re
+
+PREFIX = "disco_"
+
+USER_ID = "disco_user_id"  # as given, type included; the row's position when there are no ids
+USER_HASH = "disco_user_hash"  # int64, from the id alone, so it is the same on every night
+TIME = "disco_time"  # float64: days since 1970, or the number given; null when there are no times
+HOLDOUT = "disco_holdout"  # never trained on; decided by USER_HASH alone
+ARM = "disco_arm"  # text; with doses, the offer that the dose is close to, or null
+OUTCOME = "disco_outcome"  # float64
+PROPENSITY = "disco_propensity"  # float64, as logged; null when none is logged
+ELIGIBLE = "disco_eligible"
+
+# The same user's next exposure, null where there is none.
+NEXT_ARM = "disco_next_arm"
+NEXT_OUTCOME = "disco_next_outcome"
+NEXT_PROPENSITY = "disco_next_propensity"
+
+
+def dose(position: int) -> str:
+    """The float64 column for one part of a numeric treatment."""
+    return f"disco_dose_{position}"
+
+
+def next_dose(position: int) -> str:
+    return f"disco_next_dose_{position}"
+
+
+def suffix(label: str) -> str:
+    """An arm's label in lower snake case, as published column names carry it."""
+    return re.sub(r"[\W_]+", "_", label.lower()).strip("_")

@@ -1,0 +1,6 @@
+"""The largest and smallest inputs that are accepted. Anything past them is refused before work starts."""
+
+MAX_ARMS = 100
+MAX_FEATURES = 2_000
+MAX_CATEGORY_LEVELS = 100_000
+MIN_ROWS_PER_ARM = 20

@@ -1,0 +1,109 @@
+"""What the training rows look like. The encoder is built from it, and drift is measured against it."""
+
+from collections.abc import Collection, Sequence
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from pydantic import BaseModel
+
+from disco.labels import as_labels, as_numbers
+
+SAMPLE_ROWS = 100_000
+QUANTILE_LEVELS = (0, 0.001, 0.01, *(step / 20 for step in range(1, 20)), 0.99, 0.999, 1)
+KEPT_LEVELS = 1_000
+
+
+class Numeric(BaseModel, frozen=True):
+    kind: Literal["numeric"] = "numeric"
+    name: str
+    missing: float  # a share of the rows
+    quantiles: tuple[float, ...]  # at QUANTILE_LEVELS; zeros when every value is missing
+    mean: float
+    deviation: float
+    distinct: int
+
+    def quantile(self, level: float) -> float:
+        return float(np.interp(level, QUANTILE_LEVELS, self.quantiles))
+
+
+class Categorical(BaseModel, frozen=True):
+    kind: Literal["categorical"] = "categorical"
+    name: str
+    missing: float
+    shares: dict[str, float]  # of all rows, for the KEPT_LEVELS commonest levels, commonest first
+
+
+class Treatment(BaseModel, frozen=True):
+    """Named arms, or numeric doses with the offers to score."""
+
+    columns: tuple[str, ...]
+    arms: tuple[str, ...]  # the control first
+    shares: tuple[float, ...] = ()  # of training rows, for each named arm
+    doses: tuple[Numeric, ...] = ()  # one for each column, when the treatment is numeric
+    offers: tuple[tuple[float, ...], ...] = ()  # each arm's dose, when the treatment is numeric
+
+
+class Outcome(BaseModel, frozen=True):
+    name: str
+    lowest: float  # over all training rows, like `binary` and `zeros`
+    binary: bool
+    zeros: float  # a share of the rows
+    values: Numeric
+    log_positives: Numeric
+
+
+class Profile(BaseModel, frozen=True):
+    rows: int
+    pairs: int  # rows whose user has a next exposure
+    features: tuple[Numeric | Categorical, ...]
+    treatment: Treatment
+    outcome: Outcome
+
+
+def describe_numbers(name: str, values: np.ndarray) -> Numeric:
+    known = np.sort(values[np.isfinite(values)]).astype(np.float64)
+    missing = 1 - len(known) / max(len(values), 1)
+    if not len(known):
+        known = np.zeros(1)
+    return Numeric(
+        name=name,
+        missing=missing,
+        quantiles=tuple(known[np.round(np.multiply(QUANTILE_LEVELS, len(known) - 1)).astype(int)]),
+        mean=float(known.mean()),
+        deviation=float(known.std()),
+        distinct=int(np.count_nonzero(np.diff(known))) + 1,
+    )
+
+
+def describe_levels(name: str, values: pd.Series) -> Categorical:
+    counts = as_labels(values).to_pandas().value_counts().sort_index()
+    commonest = counts.sort_values(ascending=False, kind="stable").head(KEPT_LEVELS)
+    return Categorical(
+        name=name,
+        missing=1 - counts.sum() / len(values),
+        shares={level: count / len(values) for level, count in commonest.items() if count},
+    )
+
+
+def describe_features(
+    sample: pd.DataFrame, features: Sequence[str], categorical: Collection[str]
+) -> tuple[Numeric | Categorical, ...]:
+    """Describes up to SAMPLE_ROWS rows. The result does not depend on their order."""
+    return tuple(
+        describe_levels(name, sample[name])
+        if name in categorical
+        else describe_numbers(name, as_numbers(name, sample[name]))
+        for name in features
+    )
+
+
+def describe_outcome(name: str, sample: np.ndarray, *, lowest: float, binary: bool, zeros: float) -> Outcome:
+    return Outcome(
+        name=name,
+        lowest=lowest,
+        binary=binary,
+        zeros=zeros,
+        values=describe_numbers(name, sample),
+        log_positives=describe_numbers(name, np.log(sample[sample > 0])),
+    )

@@ -1,0 +1,1 @@
+"""Spark jobs that turn a platform's tables into the prepared tables."""
