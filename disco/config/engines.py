@@ -1,11 +1,17 @@
 """The sections that say where the engines run. Without an address, an engine starts embedded."""
 
+from typing import Literal
+
+from pydantic import Field
+
 from disco.config.section import Section
+
+Device = Literal["auto", "cpu", "gpu"]
 
 
 class Spark(Section):
     master: str | None = None
-    conf: dict[str, str | int | float | bool] = {}
+    conf: dict[str, str | int | float | bool] = Field(default_factory=dict)
 
 
 class Ray(Section):
@@ -17,4 +23,9 @@ class Mlflow(Section):
 
 
 class Train(Section):
-    workers: int | None = None
+    workers: int | None = Field(default=None, gt=0)  # by default one for each GPU, or one on CPUs
+    device: Device = "auto"  # the GPUs that Ray finds
+
+
+class Score(Section):
+    device: Device = "auto"  # whichever is faster for the job
