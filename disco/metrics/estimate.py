@@ -26,6 +26,10 @@ class Estimate(Record):
     def known(self) -> bool:
         return math.isfinite(self.error)
 
+    def times(self, factor: float) -> Self:
+        """For a factor that is not negative."""
+        return type(self)(**{name: figure * factor for name, figure in self})
+
     @classmethod
     def from_influence(cls, value: float, influence: np.ndarray) -> Self:
         """From each independent unit's share of the estimate's error."""

@@ -1,0 +1,1 @@
+"""From scores to decisions: evaluation, promotion and allocation, one batch of rows at a time."""

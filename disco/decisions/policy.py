@@ -1,0 +1,68 @@
+"""The measured value of spending as the model advises, beside the ways of spending that need no model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from disco.config.decisions import Budget
+from disco.decisions.cells import Ranks
+from disco.decisions.records import Curve, Policy
+from disco.decisions.steps import Menu, Steps, climb
+from disco.metrics.estimate import Estimate
+from disco.metrics.tally import Gains, Rows, Tally
+
+SPENDS = np.linspace(0, 1, 41) ** 2  # of the largest spend worth showing; denser where budgets are tight
+
+
+class PolicyAssessor:
+    def __init__(self, arms: Sequence[str], budget: Budget | None, sample: np.ndarray) -> None:
+        """`sample` holds some rows' predicted outcomes, (rows, arms)."""
+        self.menu = Menu.of(arms, budget)
+        self.positions = [arms.index(arm) for arm in self.menu.arms]
+        self.ranks = Ranks.of(self._steps(sample[:, self.positions]).ratio)
+
+    def summarise(self, rows: Rows) -> Tally:
+        place = np.full(rows.predicted.shape[1] + 1, -1)
+        place[self.positions] = range(len(self.positions))
+        rows = replace(rows, arm=place[rows.arm], predicted=rows.predicted[:, self.positions])
+        steps = self._steps(rows.predicted)
+        cell = self.ranks.place(steps.ratio)
+        return rows.tally(steps.user, steps.source, steps.target, cell, len(self.ranks), size=steps.cost)
+
+    def conclude(self, gains: Gains, offers: Mapping[str, Gains], means: np.ndarray) -> Policy | None:
+        """`offers` holds each offer's gains on its own, and `means` each arm's mean predicted outcome."""
+        singles = [offers[offer] for offer in self.menu.arms[1:]]
+        measured = [single.effect() for single in singles]
+        if not any(effect.known for effect in measured):
+            return None
+        best = int(np.nanargmax([effect.value for effect in measured]))
+        costs = self.menu.costs(means[self.positions])
+        full_spend = gains.size[0].sum()
+        spends = SPENDS * (max(full_spend, costs[best + 1]) or 1)
+
+        effects = np.stack([np.zeros(len(gains.gain)), *(single.gain.sum(axis=1) for single in singles)], 1)
+        ladder = [0, *climb(np.array([[0, *(effect.value for effect in measured)]]), costs[None]).target]
+        random = np.stack([np.interp(spends, costs[ladder], replicate[ladder]) for replicate in effects])
+        targeted = gains.curve(spends)
+
+        def curve(figures: np.ndarray) -> Curve:
+            points = (
+                # Giving nothing gains exactly nothing, and needs no rows to show it.
+                gains.estimate(figure, gains.reach(spend)) if gain.any() else Estimate.from_replicates(figure)
+                for spend, figure, gain in zip(spends, figures.T, targeted.T, strict=True)
+            )
+            return Curve(x=tuple(spends), y=tuple(points))
+
+        return Policy(
+            targeted=curve(targeted),
+            random=Curve(x=tuple(spends), y=tuple(map(Estimate.from_replicates, random.T))),
+            advantage=curve(targeted - random),
+            best_offer=self.menu.arms[best + 1],
+            best_offer_spend=costs[best + 1],
+            best_offer_gain=measured[best],
+            full_spend=full_spend,
+        )
+
+    def _steps(self, predicted: np.ndarray) -> Steps:
+        return climb(predicted - predicted[:, :1], self.menu.costs(predicted))

@@ -1,0 +1,139 @@
+"""What evaluation, promotion and allocation found. Gains and spends are per held-out row unless said."""
+
+import math
+from typing import Self
+
+import numpy as np
+from pydantic import Field
+
+from disco.columns import suffix
+from disco.metrics.estimate import Estimate, Record
+
+
+class Curve(Record):
+    x: tuple[float, ...]
+    y: tuple[Estimate, ...]
+
+    def at(self, x: float) -> Estimate:
+        """Read off by straight lines between the points."""
+        columns = {name: [getattr(point, name) for point in self.y] for name in Estimate.model_fields}
+        return Estimate(**{name: float(np.interp(x, self.x, ys)) for name, ys in columns.items()})
+
+    def per_x(self) -> Self:
+        points = {x: y.times(1 / x) for x, y in zip(self.x, self.y, strict=True) if x}
+        return type(self)(x=tuple(points), y=tuple(points.values()))
+
+
+class Cell(Record):
+    """The model's word beside the measurement, for some of the rows."""
+
+    share: float
+    predicted: float
+    measured: Estimate
+    noise: float  # the standard error that the training outcomes' spread implies for `measured`
+
+
+class Offer(Record):
+    label: str
+    effect: Cell
+    auuc: Estimate
+    normalised_auuc: float  # NaN unless the effect is positive
+    qini: Curve  # the gain from giving the offer to the top share; `per_x` gives the uplift curve
+    deciles: tuple[Cell, ...]  # highest predicted uplift first; ties are not split, so there may be fewer
+
+
+class Policy(Record):
+    """The measured gain over no offer, against expected spend. Without a budget, each offer costs 1."""
+
+    targeted: Curve
+    random: Curve  # the best that can be done without looking at users, for at most the same spend
+    advantage: Curve  # targeted less random, row by row
+    best_offer: str  # the one that measured best when given to everyone
+    best_offer_spend: float
+    best_offer_gain: Estimate
+    full_spend: float  # past this, the model sees nothing more to buy
+
+
+class Segment(Record):
+    label: str
+    offers: dict[str, Cell]
+
+
+class Driver(Record):
+    feature: str
+    explains: float  # the share of the variance in predicted uplift that lies between its segments
+    segments: tuple[Segment, ...]
+
+
+class Layer3(Record):
+    """Mean squared errors in forecasting held-out users' next outcomes: Brier scores, if binary."""
+
+    pairs: int
+    errors: dict[str, Estimate]  # for "model", "it_repeats" and "ignore_it"
+    leads: dict[str, Estimate]  # each rival's error less the model's, pair by pair
+
+
+class Assessment(Record):
+    """One model on the holdout."""
+
+    rows: int
+    faults: tuple[str, ...] = ()  # each is a reason never to promote it
+    doubly_robust: bool = False
+    levels: dict[str, Cell] = Field(default_factory=dict)  # each arm's mean outcome
+    offers: tuple[Offer, ...] = ()
+    policy: Policy | None = None
+    drivers: tuple[Driver, ...] = ()
+    layer3: Layer3 | None = None
+
+
+class Comparison(Record):
+    """The challenger against the champion, on the same rows."""
+
+    offers: tuple[str, ...]  # those that both score
+    improvement: Estimate  # the fall in the mean squared error of the uplift, averaged over the offers
+    same_offers: bool
+
+
+class Evaluation(Record):
+    rows: int
+    challenger: Assessment
+    champion: Assessment | None = None
+    comparison: Comparison | None = None
+    incomparable: str | None = None  # why the champion could not be measured
+
+    def metrics(self) -> dict[str, float]:
+        """The challenger's headline figures, without those that are undefined."""
+        found = self.challenger
+        estimates = {f"effect_{suffix(offer.label)}": offer.effect.measured for offer in found.offers}
+        estimates |= {f"auuc_{suffix(offer.label)}": offer.auuc for offer in found.offers}
+        if self.comparison:
+            estimates["improvement_on_champion"] = self.comparison.improvement
+        figures = {"holdout_rows": float(self.rows)}
+        for name, estimate in estimates.items():
+            figures |= {name: estimate.value, f"low_{name}": estimate.low, f"high_{name}": estimate.high}
+        figures |= {f"normalised_auuc_{suffix(offer.label)}": offer.normalised_auuc for offer in found.offers}
+        if found.layer3:
+            figures |= {f"layer3_error_{name}": error.value for name, error in found.layer3.errors.items()}
+        return {name: value for name, value in figures.items() if math.isfinite(value)}
+
+
+class Decision(Record):
+    promote: bool
+    reasons: tuple[str, ...]
+
+
+class Given(Record):
+    """Totals over some users, as the model expects them."""
+
+    users: int
+    spend: float
+    gain: float
+
+
+class Allocation(Given):
+    total: float  # the budget
+    eligible: int
+    explore: float  # the share in force: less than the config's when the budget cannot pay for that
+    explored: Given
+    arms: dict[str, Given]  # the control first
+    unscored: tuple[str, ...]  # offers with a cost that the scoring model does not know
