@@ -1,0 +1,131 @@
+"""The whole config, the checks that span its sections, and its TOML file."""
+
+import tomllib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, ValidationError, model_validator
+
+from disco import columns, limits
+from disco.config.decisions import Budget, Promotion
+from disco.config.engines import Mlflow, Ray, Score, Spark, Train
+from disco.config.learning import ModelSettings
+from disco.config.section import Section
+from disco.config.tables import Dose, Exposures, Gate, Source, Users
+from disco.errors import ConfigError
+
+
+class Config(Section):
+    name: str = Field(pattern=r"^\w[\w. -]*$", max_length=200)  # it becomes part of a model's URI
+    output: str = Field(min_length=1)
+    features: tuple[str, ...] = Field(min_length=1, max_length=limits.MAX_FEATURES)
+    categorical: tuple[str, ...] = ()
+    exposures: Exposures
+    users: Users | None = None
+    offers: dict[str, Dose] | None = Field(default=None, min_length=1, max_length=limits.MAX_ARMS - 1)
+    budget: Budget | None = None
+    gate: Gate = Gate()
+    model: ModelSettings = ModelSettings()
+    train: Train = Train()
+    score: Score = Score()
+    promotion: Promotion = Promotion()
+    spark: Spark = Spark()
+    ray: Ray = Ray()
+    mlflow: Mlflow = Mlflow()
+
+    @property
+    def sources(self) -> list[Source]:
+        return [source for source in (self.exposures, self.users, self.exposures.events) if source]
+
+    @model_validator(mode="after")
+    def _sections_agree(self) -> Self:
+        faults = [*self._column_faults(), *self._join_faults(), *self._offer_faults(), *self._output_faults()]
+        if faults:
+            raise ValueError("\n- ".join(faults))
+        return self
+
+    def _column_faults(self) -> Iterator[str]:
+        table = self.exposures
+        roles = [
+            *((name, "a feature") for name in self.features),
+            *((name, "the treatment") for name in table.treatment_columns),
+            (table.outcome, "the outcome"),
+            (table.user_id, "the user id"),
+            (table.propensity, "the propensity"),
+        ]
+        for name in _repeated(name for name, _ in roles if name):
+            uses = " and as ".join(role for column, role in roles if column == name)
+            yield f"the column {name!r} is given as {uses}"
+        if reserved := [name for name in self.features if not name or name.startswith(columns.PREFIX)]:
+            yield f"features: a name cannot be empty or start with {columns.PREFIX!r}: {reserved}"
+        if strays := [name for name in self.categorical if name not in self.features]:
+            yield f"categorical names {strays}, which are not in features"
+
+    def _join_faults(self) -> Iterator[str]:
+        if self.users and not self.exposures.user_id:
+            yield "[users] needs exposures.user_id, to join on"
+        if self.users and self.users.time and not self.exposures.time:
+            yield "users.time needs exposures.time, to choose each exposure's snapshot"
+
+    def _offer_faults(self) -> Iterator[str]:
+        parts, control = len(self.exposures.treatment_columns), self.exposures.control
+        if not self.offers:
+            if parts != 1 or isinstance(control, tuple):
+                yield "a treatment of several columns is numeric, and needs [offers] to name the doses to score"
+            return
+        if isinstance(control, str | bool):
+            yield "with [offers], exposures.control must be a dose: a number, or a list of numbers"
+            return
+        named = [("control", control), *self.offers.items()]
+        doses = [(label, dose if isinstance(dose, tuple) else (dose,)) for label, dose in named]
+        for label, dose in doses:
+            if len(dose) != parts:
+                yield f"the dose of {label!r} has {len(dose)} numbers, and exposures.treatment names {parts}"
+        for same in _repeated(dose for _, dose in doses):
+            yield f"offers: {[label for label, dose in doses if dose == same]} have the same dose"
+        suffixes = [columns.suffix(label) for label, _ in doses]
+        if not all(suffixes) or _repeated(suffixes):
+            yield 'offers: labels must differ from "control" and from each other in their letters or digits'
+
+    def _output_faults(self) -> Iterator[str]:
+        if "://" in self.output:
+            yield "output must be a folder, on a shared file system if there is a cluster, and not a URI"
+        for source in self.sources:
+            if source.path and Path(self.output).is_relative_to(source.path):
+                yield f"output lies inside the table {source.path}, so it would be read as input"
+
+
+def load_config(file: Path | str) -> Config:
+    """Reads and checks a config. Its relative paths start at the file."""
+    file = Path(file).absolute()
+    try:
+        settings = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"Cannot read the config {file}: {error}") from None
+    _resolve_paths(settings, file.parent)
+    try:
+        return Config.model_validate(settings)
+    except ValidationError as error:
+        faults = map(_describe, error.errors())
+        raise ConfigError("\n- ".join([f"{file} is not a valid config:", *faults])) from None
+
+
+def _resolve_paths(table: dict[str, Any], start: Path) -> None:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            _resolve_paths(value, start)
+        elif key in ("path", "output") and isinstance(value, str) and value and "://" not in value:
+            table[key] = str((start / Path(value).expanduser()).resolve())
+
+
+def _describe(fault: Mapping[str, Any]) -> str:
+    """Never repeats a value, which may be a password."""
+    plain = {"extra_forbidden": "unknown key", "missing": "this key is required"}
+    message = plain.get(fault["type"], fault["msg"].removeprefix("Value error, "))
+    return f"{'.'.join(map(str, fault['loc']))}: {message}" if fault["loc"] else message
+
+
+def _repeated(values: Iterable[Any]) -> list[Any]:
+    return [value for value, count in Counter(values).items() if count > 1]
