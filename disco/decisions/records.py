@@ -85,6 +85,17 @@ class Assessment(Record):
     drivers: tuple[Driver, ...] = ()
     layer3: Layer3 | None = None
 
+    def metrics(self) -> dict[str, float]:
+        """The headline figures, without those that are undefined."""
+        figures = {"holdout_rows": float(self.rows)}
+        for offer in self.offers:
+            arm = suffix(offer.label)
+            figures |= _spelled_out({f"effect_{arm}": offer.effect.measured, f"auuc_{arm}": offer.auuc})
+            figures[f"normalised_auuc_{arm}"] = offer.normalised_auuc
+        if self.layer3:
+            figures |= {f"layer3_error_{name}": error.value for name, error in self.layer3.errors.items()}
+        return _finite(figures)
+
 
 class Comparison(Record):
     """The challenger against the champion, on the same rows."""
@@ -102,19 +113,9 @@ class Evaluation(Record):
     incomparable: str | None = None  # why the champion could not be measured
 
     def metrics(self) -> dict[str, float]:
-        """The challenger's headline figures, without those that are undefined."""
-        found = self.challenger
-        estimates = {f"effect_{suffix(offer.label)}": offer.effect.measured for offer in found.offers}
-        estimates |= {f"auuc_{suffix(offer.label)}": offer.auuc for offer in found.offers}
-        if self.comparison:
-            estimates["improvement_on_champion"] = self.comparison.improvement
-        figures = {"holdout_rows": float(self.rows)}
-        for name, estimate in estimates.items():
-            figures |= {name: estimate.value, f"low_{name}": estimate.low, f"high_{name}": estimate.high}
-        figures |= {f"normalised_auuc_{suffix(offer.label)}": offer.normalised_auuc for offer in found.offers}
-        if found.layer3:
-            figures |= {f"layer3_error_{name}": error.value for name, error in found.layer3.errors.items()}
-        return {name: value for name, value in figures.items() if math.isfinite(value)}
+        """The challenger's headline figures."""
+        paired = {"improvement_on_champion": self.comparison.improvement} if self.comparison else {}
+        return self.challenger.metrics() | _finite(_spelled_out(paired))
 
 
 class Decision(Record):
@@ -137,3 +138,16 @@ class Allocation(Given):
     explored: Given
     arms: dict[str, Given]  # the control first
     unscored: tuple[str, ...]  # offers with a cost that the scoring model does not know
+
+
+def _spelled_out(estimates: dict[str, Estimate]) -> dict[str, float]:
+    # The bounds go in front, where they cannot be mistaken for part of an arm's label.
+    return {
+        prefix + name: figure
+        for name, estimate in estimates.items()
+        for prefix, figure in (("", estimate.value), ("low_", estimate.low), ("high_", estimate.high))
+    }
+
+
+def _finite(figures: dict[str, float]) -> dict[str, float]:
+    return {name: figure for name, figure in figures.items() if math.isfinite(figure)}

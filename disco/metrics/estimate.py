@@ -24,7 +24,7 @@ class Estimate(Record):
 
     @property
     def known(self) -> bool:
-        return math.isfinite(self.error)
+        return math.isfinite(self.low)
 
     def times(self, factor: float) -> Self:
         """For a factor that is not negative."""

@@ -168,9 +168,9 @@ class Gains:
         """A figure worked out on each replicate, as far as the rows in its `cells` can support it."""
         if np.sort(self.seen[cells].sum(axis=0))[-2:].min() < FEWEST_ROWS:
             return Estimate()
-        if self.events[cells].sum() < FEWEST_EVENTS:
-            return Estimate(value=figure[0])
-        return Estimate.from_replicates(figure)
+        found = Estimate.from_replicates(figure)
+        enough = self.events[cells].sum() >= FEWEST_EVENTS
+        return found if enough else Estimate(value=found.value, error=found.error)
 
     def curve(self, sizes: np.ndarray) -> np.ndarray:
         """(replicates, sizes): the gain from taking cells in order, the last in part, up to each size."""

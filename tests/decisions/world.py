@@ -100,6 +100,16 @@ def blurred(amount, frequency, **world) -> Formula:
     )
 
 
+def fitted(exposures: pd.DataFrame, **settings):
+    """A real model."""
+    from disco import DiscoModel
+
+    frame = exposures.rename(columns=lambda name: name.removeprefix(columns.PREFIX))
+    logged = "propensity" if frame["propensity"].notna().all() else None
+    roles = {"treatment": "arm", "control": "none", "outcome": "outcome", "propensity": logged}
+    return DiscoModel(seed=0, **settings).fit(frame, features=FEATURES, **roles)
+
+
 def no_forecast(model, rows):
     raise AssertionError("No row has a next exposure to forecast.")
 

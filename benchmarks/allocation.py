@@ -1,0 +1,111 @@
+"""Allocates a budget over a large population, and reports the time, the memory and the gap to the optimum.
+
+python -m benchmarks.allocation [USERS]
+"""
+
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import date
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
+from scipy.optimize import minimize_scalar
+
+from disco.config import Config
+from disco.profile import Treatment
+from disco_pipelines.engines import ray_session
+
+COST = {"small": 2.0, "medium": 3.0, "large": 5.0}
+FILE_ROWS = 500_000
+
+
+def write_scores(folder: Path, users: int) -> None:
+    folder.mkdir()
+    for start in range(0, users, FILE_ROWS):
+        ids = np.arange(start, min(start + FILE_ROWS, users))
+        rng = np.random.default_rng(start)
+        table = {
+            "user_id": ids,
+            "model_version": np.ones_like(ids),
+            "as_of": pa.repeat(date.today(), len(ids)),
+        }
+        for offer, cost in COST.items():
+            table[f"uplift_{offer}"] = rng.normal(0.02 * cost**0.5, 0.03, len(ids)).astype(np.float32)
+        pq.write_table(pa.table(table), folder / f"{start}.parquet")
+
+
+def upper_bound(folder: Path, total: float) -> float:
+    """The linear programme's dual: at any price of money, no allocation gains more than this."""
+
+    def dual(price: float) -> float:
+        surplus = 0.0
+        for file in folder.iterdir():
+            gains = pq.read_table(file, columns=[f"uplift_{offer}" for offer in COST]).columns
+            net = [
+                np.asarray(gain, float) - price * cost
+                for gain, cost in zip(gains, COST.values(), strict=True)
+            ]
+            surplus += np.max(net, axis=0).clip(min=0).sum()
+        return surplus + price * total
+
+    return minimize_scalar(dual, bounds=(0, 0.1), options={"xatol": 1e-6}).fun
+
+
+@contextmanager
+def peak_memory() -> Iterator[dict[str, float]]:
+    """In GB, counting shared pages once (Linux)."""
+    peaks, driver, done = {"driver": 0.0, "all processes": 0.0}, psutil.Process(), threading.Event()
+
+    def watch() -> None:
+        while True:
+            with suppress(psutil.Error):
+                sizes = [
+                    each.memory_full_info().pss / 1e9 for each in (driver, *driver.children(recursive=True))
+                ]
+                peaks["driver"] = max(peaks["driver"], sizes[0])
+                peaks["all processes"] = max(peaks["all processes"], sum(sizes))
+            if done.wait(0.5):
+                return
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield peaks
+    finally:
+        done.set()
+        watcher.join()
+
+
+def main(users: int) -> None:
+    config = Config(
+        name="benchmark",
+        output="out",
+        features=["unused"],
+        exposures={"path": "unused", "treatment": "coupon", "control": "none", "outcome": "retained"},
+        budget={"total": users / 2, "cost": COST, "explore": 0},
+    )
+    treatment = Treatment(columns=("coupon",), arms=("none", *COST))
+    with TemporaryDirectory() as scratch, ray_session(config.ray):
+        from disco_pipelines.allocation import allocate
+
+        scores = Path(scratch, "scores")
+        write_scores(scores, users)
+        with peak_memory() as peaks:
+            start = time.perf_counter()
+            given = allocate(scores, Path(scratch, "assignments"), treatment, config, date.today())
+            seconds = time.perf_counter() - start
+        gap = 1 - given.gain / upper_bound(scores, given.total)
+    print(f"{given.users:,} users in {seconds:.1f} s; spent {given.spend:,.0f} of {given.total:,.0f}")
+    print(f"at most {gap:.5%} below the optimum")
+    print("peak memory: " + ", ".join(f"{name} {size:.2f} GB" for name, size in peaks.items()))
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if sys.argv[1:] else 10_000_000)

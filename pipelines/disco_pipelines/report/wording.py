@@ -1,0 +1,117 @@
+"""The night's findings, in plain words."""
+
+import math
+from dataclasses import dataclass
+
+from disco.decisions.records import Allocation, Policy
+from disco.metrics import Estimate
+
+RATIONED_SHARE = 0.3  # fixed beforehand: the best point on a noisy curve would flatter the model
+
+
+def number(value: float, sign: str = "") -> str:
+    """Three significant digits, or all the whole ones."""
+    if not math.isfinite(value):
+        return "n/a"
+    value = round(value, 9) + 0.0  # neither rounding dust nor a negative zero
+    decimals = max(0, 2 - math.floor(math.log10(abs(value)))) if value else 0
+    return f"{value:{sign if value else ''},.{decimals}f}".replace("-", "\N{MINUS SIGN}")
+
+
+@dataclass(frozen=True)
+class Units:
+    """Rates are shown in percent, and their differences in points."""
+
+    binary: bool
+
+    @property
+    def scale(self) -> float:
+        return 100 if self.binary else 1
+
+    def level(self, value: float) -> str:
+        return number(value * self.scale) + ("%" if self.binary and math.isfinite(value) else "")
+
+    def bare(self, value: float) -> str:
+        return number(value * self.scale, "+")
+
+    def gain(self, value: float) -> str:
+        return self.bare(value) + ("\N{NO-BREAK SPACE}pts" if self.binary and math.isfinite(value) else "")
+
+    def interval(self, estimate: Estimate) -> str:
+        return (
+            f"{self.bare(estimate.low)} to {self.bare(estimate.high)}" if estimate.known else "too few rows"
+        )
+
+    def claim(self, estimate: Estimate) -> str:
+        return f"{self.gain(estimate.value)} per user (95% interval {self.interval(estimate)})"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    headline: str
+    evidence: str
+
+
+def targeted_spend(allocation: Allocation) -> float:
+    """Per user whose arm the model chose."""
+    users = allocation.eligible - allocation.explored.users
+    return (allocation.spend - allocation.explored.spend) / users if users else 0
+
+
+def verdict(policy: Policy | None, allocation: Allocation | None, units: Units) -> Verdict:
+    if allocation:
+        return Verdict(_order(allocation), _at_tonights_spend(policy, allocation, units))
+    if policy is None:
+        return Verdict(
+            "Tonight's scores have no measurement behind them.", "The holdout could not test them."
+        )
+    unlimited, rationed = policy.advantage.y[-1], policy.advantage.at(RATIONED_SHARE)
+    offer, helps = f"“{policy.best_offer}”", policy.best_offer_gain.value > 0
+    same = f"giving everyone {offer}" if helps else "giving no offer"
+    if unlimited.low > 0:
+        headline = f"Target by the scores: that beats {same}."
+    elif policy.best_offer_gain.low <= 0 or not policy.best_offer_gain.known:
+        headline = "No offer has a measurable benefit yet."
+    elif rationed.low > 0:
+        headline = f"Give everyone {offer}, or target by the scores if you must ration."
+    else:
+        headline = f"Give everyone {offer}: targeting is not measurably better."
+    return Verdict(
+        headline,
+        f"On held-out users, {offer} for everyone gained {units.claim(policy.best_offer_gain)}. "
+        f"Giving each user their best-scored arm {_against(unlimited, same, units)}. "
+        f"With offers for only {RATIONED_SHARE:.0%} of users, targeting "
+        f"{_against(rationed, 'a random pick', units)}.",
+    )
+
+
+def _order(allocation: Allocation) -> str:
+    _, *offers = allocation.arms.values()
+    given = sum(offer.users for offer in offers)
+    if not given:
+        return "Give no offers tonight."
+    return (
+        f"Give an offer to {given:,} of {allocation.users:,} users, "
+        f"spending {number(allocation.spend)} of {number(allocation.total)}."
+    )
+
+
+def _at_tonights_spend(policy: Policy | None, allocation: Allocation, units: Units) -> str:
+    if allocation.gain == 0 or allocation.explored.users == allocation.eligible:
+        return "The model chose no offer: none was eligible, affordable and expected to help."
+    spend = targeted_spend(allocation)
+    if policy is None or not policy.targeted.at(spend).known:
+        return "Tonight's holdout could not measure what this spend gains."
+    return (
+        f"On held-out users, targeting at this spend gained {units.claim(policy.targeted.at(spend))}. "
+        f"That {_against(policy.advantage.at(spend), 'spending the same at random', units)}."
+    )
+
+
+def _against(lead: Estimate, rival: str, units: Units) -> str:
+    if not lead.known:
+        return f"could not be compared with {rival}"
+    if lead.low > 0:
+        return f"beat {rival}, by {units.gain(lead.value)} ({units.interval(lead)})"
+    standing = "did worse than" if lead.high < 0 else "was not measurably better than"
+    return f"{standing} {rival}: {units.gain(lead.value)} ({units.interval(lead)})"
