@@ -6,7 +6,12 @@ The other columns start with `disco_`, which no feature may.
 exposures   each finished exposure that could have gone another way:
             USER_ID, USER_HASH, TIME, HOLDOUT, ARM, OUTCOME, PROPENSITY, doses, NEXT_*, features
 latest      each user's latest finished exposure: USER_ID, ARM, OUTCOME, doses, features
-population  each user to score: USER_ID, USER_HASH, ELIGIBLE, features
+population  each user to score: USER_ID, USER_HASH, ELIGIBLE, UNREADABLE, features
+
+Two more are for the gate alone:
+
+logged      every exposure as it was given, with LEFT_OUT, UNREADABLE and TWIN_SNAPSHOT
+events      the events up to the as-of date: USER_ID, TIME, VALUE, UNREADABLE
 """
 
 import re
@@ -26,6 +31,11 @@ ELIGIBLE = "disco_eligible"
 NEXT_ARM = "disco_next_arm"
 NEXT_OUTCOME = "disco_next_outcome"
 NEXT_PROPENSITY = "disco_next_propensity"
+
+LEFT_OUT = "disco_left_out"  # a preparation.Reason, or null
+UNREADABLE = "disco_unreadable"  # a list of (table, column, value, wanted); null in a sound row
+TWIN_SNAPSHOT = "disco_twin_snapshot"  # the user has two snapshots at the time that was joined
+VALUE = "disco_value"  # what an event adds to the outcome
 
 
 def dose(position: int) -> str:

@@ -1,0 +1,173 @@
+"""Gives each column the type that its role needs, and keeps note of every cell that does not fit."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from disco import columns
+from disco.errors import DataError
+from disco.preparation import FeatureType
+from disco.spark_text import quoted
+from disco_jobs import spelling
+from disco_jobs.sources import RAGGED, RawTable
+from disco_jobs.survey import survey_numbers, survey_times
+
+FLOATS = (T.FloatType, T.DoubleType)
+NUMBERS = (T.NumericType, T.BooleanType, T.NullType)
+MOMENTS = (T.DateType, T.TimestampType, T.TimestampNTZType)
+UNREADABLE_TYPE = "array<struct<table: string, column: string, value: string, wanted: string>>"
+
+
+@dataclass(frozen=True)
+class _Reading:
+    column: str
+    value: Column
+    wanted: str
+    bad: Column | None  # may refer to the value by its target
+
+
+class CellReader:
+    """Collects readings of a table's columns; `rows` applies them all.
+
+    A reading names a column of the table and its target, the name that it gets.
+    """
+
+    def __init__(self, table: RawTable, surveyed: Collection[str], labels: Collection[str]) -> None:
+        self.table = table
+        self.last_day: float | None = None  # set when the times are day numbers and not dates
+        self._types = {field.name: field.dataType for field in table.rows.schema}
+        self._numbers = survey_numbers(table, [name for name in surveyed if self._is_text(name)], labels)
+        self._readings: dict[str, _Reading] = {}
+
+    def feature_type(self, name: str) -> FeatureType:
+        kind = self._types[name]
+        if self.table.delimiter:
+            return self._numbers.types.get(name, "double")
+        if isinstance(kind, T.StringType):
+            return "string"
+        if isinstance(kind, T.BooleanType):
+            return "boolean"
+        return "long" if isinstance(kind, T.IntegralType) else "double"
+
+    def number(self, name: str, target: str, kind: str = "double", *, yes_no: bool = False) -> None:
+        raw, value = _raw(name), F.col(quoted(target))
+        infinite = F.abs(value) == float("inf")
+        bad: Column | None = infinite
+        if self._is_text(name):
+            number = spelling.number(F.trim(raw), self._numbers.decimal)
+            number = F.coalesce(number, spelling.yes_or_no(raw)) if yes_no else number
+            bad = F.coalesce(infinite, ~spelling.is_gap(F.trim(raw)))
+        elif isinstance(self._types[name], FLOATS):
+            number = F.nanvl(raw, F.lit(None).cast(self._types[name]))
+        else:
+            self._require(name, NUMBERS, "numbers")
+            number, bad = raw, None
+        self._readings[target] = _Reading(name, number.cast(kind), "a finite number", bad)
+
+    def flag(self, name: str, target: str) -> None:
+        self.number(name, target, yes_no=True)
+        number = self._readings[target].value
+        value = F.when(number.isin(0, 1), number == 1)
+        self._readings[target] = _Reading(name, value, "true or false", F.col(target).isNull())
+
+    def label(self, name: str, target: str) -> None:
+        """The Spark form of `disco.labels.label_of`."""
+        self._require(name, (T.StringType, T.DateType, *NUMBERS), "labels")
+        if self.table.delimiter:
+            # Spark puts this character in place of bytes that are not UTF-8.
+            bad = _raw(name).contains("\ufffd")
+            self._readings[target] = _Reading(name, spelling.label(_raw(name)), "UTF-8 text", bad)
+        else:
+            self._readings[target] = _Reading(name, self._spelled(name), "a label", None)
+
+    def user_id(self, name: str, target: str, key: str) -> None:
+        """The id as it was given, and as `key` the text by which tables of different types are joined."""
+        self._require(name, (T.StringType, T.BinaryType, *NUMBERS), "ids")
+        raw, kind = _raw(name), self._types[name]
+        self._readings[target] = _Reading(name, raw, "an id", None)
+        if self.table.delimiter:
+            # A spreadsheet's last row, and what a spreadsheet makes of a long id.
+            bad = raw.rlike(r"(?i)^((grand )?totals?:?|sum|\d[.,]\d+e\+\d+)$|\ufffd")
+            self._readings[key] = _Reading(name, spelling.whole_number(raw), "an id", bad)
+        elif isinstance(kind, FLOATS):
+            rounded = ~F.isnan(raw) & (F.abs(raw) >= 2 ** (53 if isinstance(kind, T.DoubleType) else 24))
+            self._readings[target] = _Reading(name, F.when(~F.isnan(raw), raw), "an id", None)
+            self._readings[key] = _Reading(name, self._spelled(name), "an id that a float can hold", rounded)
+        else:
+            self._readings[key] = _Reading(name, raw.cast("string"), "an id", None)
+
+    def time(self, name: str, target: str) -> None:
+        self._require(name, (T.StringType, T.NumericType, *MOMENTS), "times")
+        raw, text, pattern = _raw(name), F.trim(self._spelled(name)), self.table.source.time_format
+        wanted = f"a date such as {pattern or '2026-01-31'}"
+        if isinstance(self._types[name], MOMENTS):
+            value = spelling.days(raw.cast("timestamp"))
+        elif pattern:
+            value = spelling.days(F.try_to_timestamp(text, F.lit(pattern)))
+        else:
+            times = survey_times(self.table, name)
+            self.last_day = times.last_day
+            if times.last_day is not None:
+                value, wanted = spelling.day_number(text), "a day number"
+            elif self._is_text(name):
+                value = spelling.days(spelling.timestamp(text, times.day_first))
+            else:
+                value = spelling.days(spelling.counted_timestamp(raw.try_cast("long")))
+        self._readings[target] = _Reading(name, value, wanted, F.col(target).isNull())
+
+    def rows(self, *kept: str) -> DataFrame:
+        """The targets, the `kept` columns of the raw table, and UNREADABLE."""
+        readings = self._readings
+        sources = dict.fromkeys(reading.column for reading in readings.values())
+        raw = self.table.rows.select(
+            *(F.col(quoted(name)).alias(_raw_name(name)) for name in sources), RAGGED, *kept
+        )
+        both = raw.select("*", *(reading.value.alias(target) for target, reading in readings.items()))
+
+        ragged = F.col(RAGGED).isNotNull()
+        checked = [(reading, reading.bad) for reading in readings.values() if reading.bad is not None]
+        notes = [F.when(bad, self._note(r.column, _raw(r.column), r.wanted)) for r, bad in checked]
+        any_bad = F.greatest(F.lit(False), F.lit(False), *(bad for _, bad in checked))
+        unreadable = F.when(
+            ragged, F.array(self._note("", F.trim(RAGGED), "a row with as many cells as the header"))
+        ).when(any_bad, F.array_compact(F.array(*notes)).cast(UNREADABLE_TYPE))
+        return both.select(*map(quoted, readings), *kept, unreadable.alias(columns.UNREADABLE))
+
+    def _note(self, column: str, value: Column, wanted: str) -> Column:
+        return F.struct(
+            F.lit(self.table.name).alias("table"),
+            F.lit(column).alias("column"),
+            F.substring(value.cast("string"), 1, 80).alias("value"),
+            F.lit(wanted).alias("wanted"),
+        )
+
+    def _spelled(self, name: str) -> Column:
+        raw, kind = _raw(name), self._types[name]
+        if not isinstance(kind, T.FractionalType):
+            return raw.cast("string")
+        whole = raw.try_cast("decimal(38, 0)")
+        return F.when(raw % 1 == 0, whole.cast("string")).when(
+            ~F.isnan(raw), raw.cast("double").cast("string")
+        )
+
+    def _is_text(self, name: str) -> bool:
+        return isinstance(self._types[name], T.StringType)
+
+    def _require(self, name: str, kinds: tuple[type[T.DataType], ...], role: str) -> None:
+        kind = self._types[name]
+        if not isinstance(kind, kinds):
+            advice = " Give a number of days instead." if isinstance(kind, MOMENTS) else ""
+            raise DataError(
+                f"{self.table.name}: column {name!r} must hold {role}, not {kind.simpleString()}.{advice}"
+            )
+
+
+def _raw_name(name: str) -> str:
+    return f"disco_raw_{name}"
+
+
+def _raw(name: str) -> Column:
+    return F.col(quoted(_raw_name(name)))

@@ -1,0 +1,158 @@
+"""The input tables under the prepared tables' column names and types."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from pyspark.sql import Column, DataFrame, SparkSession, Window
+from pyspark.sql import functions as F
+
+from disco import columns
+from disco.config import Config
+from disco.config.tables import Source
+from disco.errors import DataError
+from disco.preparation import FeatureType
+from disco.spark_text import quoted
+from disco_jobs.cells import CellReader
+from disco_jobs.offers import nearest_offer
+from disco_jobs.sources import PLACE, RawTable, open_table, with_positions
+
+KEY = "disco_key"  # the user id as text
+
+
+@dataclass(frozen=True)
+class Inputs:
+    exposures: DataFrame
+    users: DataFrame | None
+    events: DataFrame | None
+    categorical: tuple[str, ...]
+    feature_types: dict[str, FeatureType]
+    last_day: float | None  # the last exposure's, when times are day numbers and not dates
+
+
+def read_inputs(spark: SparkSession, config: Config) -> Inputs:
+    tables = _open_tables(spark, config)
+    exposures, events = config.exposures, config.exposures.events
+    holder = "users" if config.users else "exposures"
+    doses = exposures.treatment_columns if config.offers else ()
+    numbers = {
+        "exposures": [None if events else exposures.outcome, exposures.propensity, *doses],
+        "users": [],
+        "events": [events and events.value],
+    }
+    if tables[holder].delimiter:
+        numbers[holder] += config.features
+    readers = {
+        name: CellReader(table, [n for n in numbers[name] if n], config.categorical)
+        for name, table in tables.items()
+    }
+
+    types = {name: readers[holder].feature_type(name) for name in config.features}
+    categorical = tuple(name for name in types if name in config.categorical or types[name] == "string")
+    _read_features(readers[holder], config.features, categorical)
+    _read_ids_and_times(readers, config)
+    return Inputs(
+        exposures=_exposures(readers["exposures"], config),
+        users=_users(readers["users"], config.users.eligible) if config.users else None,
+        events=_events(readers["events"], events.value) if events else None,
+        categorical=categorical,
+        feature_types=types,
+        last_day=readers["exposures"].last_day,
+    )
+
+
+def content_hash(config: Config, rows: DataFrame) -> Column:
+    """A hash of what an exposure says, whoever it belongs to."""
+    doses = map(columns.dose, range(len(config.exposures.treatment_columns)))
+    names = [columns.TIME, columns.ARM, columns.OUTCOME, *doses, *sorted(config.features)]
+    # xxhash64 skips nulls, which would make (1, null) and (null, 1) the same row.
+    return F.xxhash64(*(F.xxhash64(quoted(name)) for name in names if name in rows.columns))
+
+
+def _open_tables(spark: SparkSession, config: Config) -> dict[str, RawTable]:
+    exposures, users, events = config.exposures, config.users, config.exposures.events
+    logged = [exposures.time, *exposures.treatment_columns, exposures.propensity]
+    logged += [] if events else [exposures.outcome]
+    wanted: dict[str, tuple[Source, list[str | None]]] = {
+        "exposures": (exposures, logged if users else [*logged, *config.features])
+    }
+    if users:
+        wanted["users"] = users, [users.time, users.eligible, *config.features]
+    if events:
+        wanted["events"] = events, [events.time, events.value]
+    tables, faults = {}, []
+    for name, (source, names) in wanted.items():
+        try:
+            tables[name] = open_table(spark, name, source, [n for n in (exposures.user_id, *names) if n])
+        except DataError as error:
+            faults.append(str(error))
+    if faults:
+        raise DataError("\n".join(faults))
+    return tables
+
+
+def _read_features(reader: CellReader, features: tuple[str, ...], categorical: Collection[str]) -> None:
+    for name in features:
+        if name in categorical:
+            reader.label(name, name)
+        else:
+            reader.number(name, name, "float")
+
+
+def _read_ids_and_times(readers: dict[str, CellReader], config: Config) -> None:
+    sections = {"exposures": config.exposures, "users": config.users, "events": config.exposures.events}
+    numbered = {}
+    for name, reader in readers.items():
+        if config.exposures.user_id:
+            reader.user_id(config.exposures.user_id, columns.USER_ID, KEY)
+        if time := getattr(sections[name], "time", None):
+            reader.time(time, columns.TIME)
+            numbered[f"{name} column {time!r}"] = reader.last_day is not None
+    if len(set(numbered.values())) > 1:
+        kinds = [f"{where} holds {'day numbers' if plain else 'dates'}" for where, plain in numbered.items()]
+        raise DataError(f"Times cannot be compared: {', but '.join(kinds)}.")
+
+
+def _exposures(reader: CellReader, config: Config) -> DataFrame:
+    section = config.exposures
+    if config.offers:
+        for position, name in enumerate(section.treatment_columns):
+            reader.number(name, columns.dose(position))
+    else:
+        reader.label(section.treatment_columns[0], columns.ARM)
+    if not section.events:
+        reader.number(section.outcome, columns.OUTCOME, yes_no=True)
+    if section.propensity:
+        reader.number(section.propensity, columns.PROPENSITY)
+
+    rows = (
+        reader.rows() if section.user_id else with_positions(reader.rows(PLACE), columns.USER_ID).drop(PLACE)
+    )
+    rows = _with_nulls(rows, columns.TIME, columns.PROPENSITY)
+    if config.offers:
+        rows = rows.withColumn(columns.ARM, nearest_offer(config))
+    if section.user_id:
+        return rows.withColumn(columns.USER_HASH, F.xxhash64(KEY))
+    # A position changes when the file is reordered, and must not move a row into the holdout.
+    copy = F.row_number().over(Window.partitionBy(columns.USER_HASH).orderBy(columns.USER_ID))
+    return (
+        rows.withColumn(columns.USER_HASH, content_hash(config, rows))
+        .withColumn(columns.USER_HASH, F.xxhash64(columns.USER_HASH, copy))
+        .withColumn(KEY, F.col(columns.USER_ID).cast("string"))
+    )
+
+
+def _users(reader: CellReader, eligible: str | None) -> DataFrame:
+    if eligible:
+        reader.flag(eligible, columns.ELIGIBLE)
+    rows = _with_nulls(reader.rows(), columns.TIME).withColumn(columns.USER_HASH, F.xxhash64(KEY))
+    return rows if eligible else rows.withColumn(columns.ELIGIBLE, F.lit(True))
+
+
+def _events(reader: CellReader, value: str | None) -> DataFrame:
+    if value:
+        reader.number(value, columns.VALUE)
+    return reader.rows() if value else reader.rows().withColumn(columns.VALUE, F.lit(1.0))
+
+
+def _with_nulls(rows: DataFrame, *names: str) -> DataFrame:
+    return rows.withColumns({name: F.lit(None).cast("double") for name in names if name not in rows.columns})

@@ -1,0 +1,192 @@
+"""The prepare stage: from the input tables to those that `disco.columns` describes.
+
+A faulty row is carried through and not dropped, so that the gate can report every fault at once.
+"""
+
+import hashlib
+import math
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import date
+from pathlib import Path
+
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from disco import columns
+from disco.config import Config
+from disco.errors import ConfigError, DataError
+from disco.preparation import LeftOut, Preparation, Reason
+from disco.spark_text import path_to_read, path_to_write, quoted
+from disco_jobs import timeline
+from disco_jobs.inputs import KEY, Inputs, content_hash, read_inputs
+from disco_jobs.profiling import count_rows, describe_training
+
+# Changing either would put users that a champion trained on into the holdout.
+HOLDOUT_ONE_IN = 5
+HOLDOUT_SALT = "holdout"
+# Ray holds a file at a time in memory.
+CELLS_PER_FILE = 10_000_000
+MAX_ROWS_PER_FILE = 500_000
+
+
+def prepare(spark: SparkSession, config: Config, as_of: date, folder: Path) -> Preparation:
+    """Writes the prepared tables as they would have been at 00:00 UTC on `as_of`."""
+    with _plain_read_errors():
+        inputs = read_inputs(spark, config)
+        today = (as_of - date(1970, 1, 1)).days if inputs.last_day is None else inputs.last_day
+        events = inputs.events and _save(timeline.up_to(inputs.events, today), folder / "events")
+        logged = _save(_log(inputs, events, config, today), folder / "logged")
+        counts = count_rows(logged, config)
+        population = _save(_population(inputs, logged, config, today), folder / "population")
+        population_rows = population.count()
+        left_out = [
+            *(LeftOut(table="exposures", reason=why, rows=counts.left_out[why]) for why in Reason),
+            *_left_out_elsewhere(inputs, config, today, population_rows),
+        ]
+
+    files = math.ceil((counts.training + counts.holdout + 1) * (len(config.features) + 10) / CELLS_PER_FILE)
+    exposures = _save(_exposures(logged, config, files), folder / "exposures")
+    latest = _save(_latest(logged, config), folder / "latest")
+    profile = describe_training(exposures, config, inputs.categorical, counts)
+    # pandas reads whole numbers with gaps as floats.
+    gappy = [f.name for f in (profile.features if profile else ()) if f.missing]
+    return Preparation(
+        profile=profile,
+        feature_types={
+            name: "double" if kind == "long" and name in gappy else kind
+            for name, kind in inputs.feature_types.items()
+        },
+        split=_split(config, inputs),
+        categorical=inputs.categorical,
+        control=next(iter(counts.arms)),
+        arm_rows=counts.arms,
+        logged_rows=counts.logged,
+        training_rows=counts.training,
+        holdout_rows=counts.holdout,
+        latest_rows=latest.count(),
+        population_rows=population_rows,
+        left_out=tuple(entry for entry in left_out if entry.rows),
+    )
+
+
+def _split(config: Config, inputs: Inputs) -> str:
+    """All that the holdout depends on, beside the rows themselves."""
+    section = config.exposures
+    content = [section.time, section.treatment, config.offers, section.outcome]
+    content += [sorted(config.features), sorted(inputs.categorical)]
+    digest = hashlib.sha256(repr(content).encode()).hexdigest()[:16]
+    return f"1 in {HOLDOUT_ONE_IN} by " + (
+        f"id {section.user_id}" if section.user_id else f"content {digest}"
+    )
+
+
+def _log(inputs: Inputs, events: DataFrame | None, config: Config, today: float) -> DataFrame:
+    """Every exposure, with its outcome, its features, and the reason if it is left out."""
+    section, rows, time = config.exposures, inputs.exposures, F.col(columns.TIME)
+    window = section.outcome_window_days or 0
+    if events and section.events:
+        rows = timeline.with_event_outcomes(rows, events, section.events.measure, window)
+    reasons = {
+        Reason.LATER: time > today,
+        Reason.OLD: time < today - (section.training_window_days or math.inf),
+        Reason.UNFINISHED: time > today - window,
+    }
+    if inputs.users:
+        rows = timeline.with_snapshots(rows, timeline.up_to(inputs.users, today), config.features)
+        reasons[Reason.UNKNOWN_USER] = ~F.col(timeline.KNOWN_USER)
+        reasons[Reason.NO_SNAPSHOT] = ~F.col(timeline.HAS_SNAPSHOT)
+    reasons[Reason.CERTAIN] = F.col(columns.PROPENSITY) == 1
+    return rows.withColumns(
+        {
+            columns.LEFT_OUT: F.coalesce(*(F.when(holds, why.value) for why, holds in reasons.items())),
+            columns.HOLDOUT: F.xxhash64(columns.USER_HASH, F.lit(HOLDOUT_SALT)) % HOLDOUT_ONE_IN == 0,
+        }
+    )
+
+
+def _population(inputs: Inputs, logged: DataFrame, config: Config, today: float) -> DataFrame:
+    if inputs.users and config.users:
+        rows = timeline.newest(timeline.up_to(inputs.users, today)) if config.users.time else inputs.users
+    else:
+        # Of an exposure, only the id and the features matter to scoring. No column means the whole row.
+        matter = ["", config.exposures.user_id or "", *config.features]
+        unreadable = F.filter(columns.UNREADABLE, lambda note: note["column"].isin(matter))
+        rows = _last_exposures(timeline.up_to(logged, today), config).withColumns(
+            {columns.ELIGIBLE: F.lit(True), columns.UNREADABLE: F.when(F.size(unreadable) > 0, unreadable)}
+        )
+    kept = [columns.USER_ID, columns.USER_HASH, columns.ELIGIBLE, columns.UNREADABLE]
+    return rows.select(*kept, *map(quoted, config.features))
+
+
+def _exposures(logged: DataFrame, config: Config, files: int) -> DataFrame:
+    """The files, and the order within each, depend on the rows alone."""
+    following = {
+        columns.ARM: columns.NEXT_ARM,
+        columns.OUTCOME: columns.NEXT_OUTCOME,
+        columns.PROPENSITY: columns.NEXT_PROPENSITY,
+        **{dose: columns.next_dose(position) for position, dose in enumerate(_doses(config))},
+    }
+    rows = logged.filter(F.col(columns.LEFT_OUT).isNull()).repartition(files, columns.USER_HASH)
+    rows = timeline.with_next(rows, following, config.exposures.outcome_window_days)
+    rows = rows.sortWithinPartitions(
+        columns.USER_HASH, columns.TIME, content_hash(config, rows), columns.PROPENSITY
+    )
+    kept = [columns.USER_HASH, columns.TIME, columns.HOLDOUT, *following, *following.values()]
+    return rows.select(_user_id(config), *kept, *map(quoted, config.features))
+
+
+def _latest(logged: DataFrame, config: Config) -> DataFrame:
+    reason = F.col(columns.LEFT_OUT)
+    rows = _last_exposures(logged.filter(reason.isNull() | (reason == Reason.CERTAIN.value)), config)
+    kept = [columns.ARM, columns.OUTCOME, *_doses(config)]
+    return rows.select(_user_id(config), *kept, *map(quoted, config.features))
+
+
+def _last_exposures(rows: DataFrame, config: Config) -> DataFrame:
+    return timeline.newest(rows, content_hash(config, rows)) if config.exposures.user_id else rows
+
+
+def _user_id(config: Config) -> Column:
+    """Every published table has the ids in one type: that of the users table, if there is one."""
+    return F.col(timeline.LISTED_ID if config.users else columns.USER_ID).alias(columns.USER_ID)
+
+
+def _doses(config: Config) -> list[str]:
+    return [columns.dose(i) for i in range(len(config.exposures.treatment_columns))] if config.offers else []
+
+
+def _left_out_elsewhere(inputs: Inputs, config: Config, today: float, users: int) -> Iterator[LeftOut]:
+    later = F.col(columns.TIME) > today
+    if inputs.users and config.users and config.users.time:
+        [(hidden, total)] = inputs.users.agg(F.count_if(later), F.count("*")).collect()
+        yield LeftOut(table="users", reason=Reason.LATER, rows=hidden)
+        yield LeftOut(table="users", reason="not the user's latest snapshot", rows=total - hidden - users)
+    if inputs.events:
+        anonymous = ~later & F.col(KEY).isNull()
+        [(hidden, unowned)] = inputs.events.agg(F.count_if(later), F.count_if(anonymous)).collect()
+        yield LeftOut(table="events", reason=Reason.LATER, rows=hidden)
+        yield LeftOut(table="events", reason="no user id", rows=unowned)
+
+
+def _save(rows: DataFrame, path: Path) -> DataFrame:
+    """Writes the rows, and returns them as read from disk, so that nothing is worked out twice."""
+    rows.write.option("maxRecordsPerFile", MAX_ROWS_PER_FILE).parquet(path_to_write(path), mode="overwrite")
+    return rows.sparkSession.read.schema(rows.schema).parquet(path_to_read(path))
+
+
+@contextmanager
+def _plain_read_errors() -> Iterator[None]:
+    """Spark finds a damaged file only when a job reaches it, and says so inside a Java stack trace."""
+    try:
+        yield
+    except (PySparkException, Py4JJavaError) as error:
+        if found := re.search(r"\[(?:INVALID|INCONSISTENT)\w*\.?DATETIME_PATTERN[\w.]*\] (.*)", str(error)):
+            raise ConfigError(f"time_format is not a Spark date pattern: {found[1]}") from None
+        unreadable = "FAILED_READ_FILE|CANNOT_READ_FILE|PARQUET_TYPE|CONFLICTING_|COLUMN_ALREADY_EXISTS"
+        if found := re.search(rf"\[(?:{unreadable})[\w.]*\] (.*?)(?: SQLSTATE|$)", str(error), re.MULTILINE):
+            raise DataError(f"An input table cannot be read. {found[1]}") from None
+        raise

@@ -1,0 +1,102 @@
+"""Starts Spark, embedded or against a master, and stops it again."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pyspark import SparkConf, SparkContext
+from pyspark.java_gateway import launch_gateway
+from pyspark.sql import SparkSession
+
+from disco.config import Config
+from disco.errors import DiscoError
+
+OLDEST_JAVA = 17
+
+# Results depend on these, so `[spark.conf]` cannot change them.
+FIXED = {
+    "spark.sql.session.timeZone": "UTC",
+    "spark.sql.caseSensitive": "true",
+    "spark.sql.legacy.timeParserPolicy": "CORRECTED",
+    "spark.sql.legacy.parquet.nanosAsLong": "true",  # pandas' timestamps are refused otherwise
+    "spark.sql.csv.parser.columnPruning.enabled": "false",  # or a row with a stray separator passes
+}
+DEFAULTS = {
+    "spark.ui.showConsoleProgress": "false",
+    "spark.python.sql.dataFrameDebugging.enabled": "false",  # triples the cost of building a plan
+    "spark.sql.codegen.hugeMethodLimit": "8000",  # the JVM only interprets a longer method
+    "spark.hadoop.mapreduce.fileoutputcommitter.marksuccessfuljobs": "false",
+}
+EMBEDDED = {
+    "spark.master": "local[*]",
+    "spark.ui.enabled": "false",
+    "spark.driver.bindAddress": "127.0.0.1",
+    "spark.driver.host": "127.0.0.1",
+    "spark.driver.defaultJavaOptions": "-XX:+UseParallelGC",
+    "spark.hadoop.fs.file.impl": "org.apache.hadoop.fs.RawLocalFileSystem",  # writes no .crc files
+}
+
+
+@contextmanager
+def spark_session(config: Config, log: Path) -> Iterator[SparkSession]:
+    """A session whose JVM writes to `log` and has exited when the block ends.
+
+    A session that is already running is borrowed, and left running.
+    """
+    if running := SparkSession.getActiveSession():
+        for key, value in FIXED.items():
+            running.conf.set(key, value)
+        yield running
+        return
+
+    require_java()
+    if config.spark.master is None:
+        os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+    conf = SparkConf(loadDefaults=False).setAll(list(_settings(config).items()))
+    with log.open("ab") as output:
+        try:
+            gateway = launch_gateway(conf, popen_kwargs={"stdout": output, "stderr": output})  # type: ignore[no-untyped-call]
+        except RuntimeError:
+            raise DiscoError(f"Spark's JVM did not start. Its output is in {log}.") from None
+    try:
+        with SparkSession(SparkContext(gateway=gateway, conf=conf)) as spark:
+            yield spark
+    finally:
+        gateway.shutdown()
+        gateway.proc.terminate()
+        gateway.proc.communicate()
+        # PySpark would hand the dead JVM to the next session.
+        SparkContext._gateway = SparkContext._jvm = None
+
+
+def require_java() -> None:
+    home = os.environ.get("JAVA_HOME")
+    java = shutil.which("java", path=Path(home, "bin") if home else None)
+    advice = f"Spark needs Java {OLDEST_JAVA} or newer: install it, and put it on PATH or set JAVA_HOME."
+    if java is None:
+        raise DiscoError(f"Java was not found {f'under JAVA_HOME ({home})' if home else 'on PATH'}. {advice}")
+    answer = subprocess.run([java, "-version"], capture_output=True, text=True, check=False).stderr
+    version = re.search(r'version "(?:1\.)?(\d+)', answer)
+    if version is None or int(version[1]) < OLDEST_JAVA:
+        raise DiscoError(f"{java} is {f'Java {version[1]}' if version else 'not a working Java'}. {advice}")
+
+
+def _settings(config: Config) -> dict[str, str]:
+    if config.spark.master is None:
+        cores = os.cpu_count() or 1
+        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2**20
+        place = EMBEDDED | {
+            "spark.driver.memory": f"{min(2048 + 512 * cores, memory // 2)}m",
+            "spark.sql.shuffle.partitions": str(8 * cores),
+        }
+    else:
+        place = {"spark.master": config.spark.master}
+    chosen = {
+        key: str(value).lower() if isinstance(value, bool) else str(value)
+        for key, value in config.spark.conf.items()
+    }
+    return {"spark.app.name": f"disco {config.name}"} | DEFAULTS | place | chosen | FIXED

@@ -1,0 +1,159 @@
+"""Whether the exposures, taken as a whole, are an experiment that can be learned from."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+
+from pyspark.sql import DataFrame, Window
+from pyspark.sql import functions as F
+
+from disco import columns
+from disco.checks import Check, Stage
+from disco.config import Config
+from disco.limits import MAX_CATEGORY_LEVELS, MIN_ROWS_PER_ARM
+from disco.preparation import Preparation, Reason
+from disco.profile import Profile
+from disco.spark_text import quoted
+from disco_validation import evidence
+
+MAX_UNKNOWN_USERS = 0.05
+MAX_BEYOND_EVENTS = 0.05
+# An arm's share must be off by both. The first allows for propensities that were rounded.
+SHARE_TOLERANCE = 0.01
+SHARE_STANDARD_ERRORS = 4
+
+
+def verdict(name: str, holds: str, fault: str | None, stops: Stage | None = "training") -> Check:
+    return Check(table="exposures", name=name, passed=not fault, message=fault or holds, stops=stops)
+
+
+def check_size(preparation: Preparation) -> Check:
+    fault = None
+    if preparation.logged_rows == 0:
+        fault = "the table has no rows."
+    elif preparation.training_rows == 0:
+        reasons = [f"{e.rows:,} {e.reason}" for e in preparation.left_out if e.table == "exposures"]
+        reasons += [f"{preparation.holdout_rows} held out"] if preparation.holdout_rows else []
+        fault = f"none of the {preparation.logged_rows:,} rows can be trained on: {'; '.join(reasons)}."
+    return verdict("rows", "There are rows to train on.", fault)
+
+
+def check_arms(preparation: Preparation, config: Config) -> Iterator[Check]:
+    column, control, arms = config.exposures.treatment_columns[0], preparation.control, preparation.arm_rows
+    found = ", ".join(repr(arm) for arm, rows in arms.items() if rows)
+    fault = None
+    if not arms[control]:
+        fault = f"column {column!r} never holds the control, {control!r}. Its arms are {found}."
+    elif len(arms) == 1:
+        fault = f"column {column!r} holds only the control, {control!r}."
+    yield verdict("control", "There is a control, and an offer to compare with it.", fault)
+
+    rare = [arm for arm, rows in arms.items() if rows < MIN_ROWS_PER_ARM and (rows or arm != control)]
+    listed = ", ".join(f"{arm!r} has {arms[arm]}" for arm in rare)
+    fault = f"each arm in column {column!r} needs {MIN_ROWS_PER_ARM} training rows, but {listed}."
+    yield verdict("arm_rows", "Every arm has enough rows.", fault if rare else None)
+
+    by_suffix = defaultdict(list)
+    for arm in arms:
+        by_suffix[columns.suffix(arm)].append(repr(arm))
+    clashes = [" and ".join(alike) for suffix, alike in by_suffix.items() if len(alike) > 1 or not suffix]
+    fault = f"arms in column {column!r} must differ in their letters or digits: {'; '.join(clashes)}."
+    yield verdict("arm_names", "Every arm has a column name of its own.", fault if clashes else None)
+
+
+def check_offers(preparation: Preparation, profile: Profile) -> Iterator[Check]:
+    treatment = profile.treatment
+    for arm, offer in zip(treatment.arms, treatment.offers, strict=True):
+        for dose, logged in zip(offer, treatment.doses, strict=True):
+            low, high = logged.quantile(0), logged.quantile(1)
+            margin = 0.1 * (high - low)
+            fault = (
+                f"{arm!r} has {logged.name} = {dose:g}, but the logged doses run from {low:g} to {high:g}."
+            )
+            inside = low - margin <= dose <= high + margin
+            yield verdict(f"dose:{arm}", f"{arm!r} is among the logged doses.", None if inside else fault)
+    rare = [repr(arm) for arm, rows in preparation.arm_rows.items() if rows < MIN_ROWS_PER_ARM]
+    fault = f"too few doses lie near {', '.join(rare)} to measure the effect there."
+    yield verdict("arm_rows", "Every offer has logged doses near it.", fault if rare else None, stops=None)
+
+
+def check_outcome_varies(profile: Profile) -> Check:
+    outcome = profile.outcome
+    constant = outcome.values.distinct == 1 and outcome.zeros in (0, 1)
+    fault = f"the outcome {outcome.name!r} is {outcome.lowest:g} in all {profile.rows:,} training rows."
+    return verdict("outcome_varies", "The outcome varies.", fault if constant else None)
+
+
+def check_join(finished: DataFrame, preparation: Preparation, config: Config) -> Check:
+    left_out = {e.reason: e.rows for e in preparation.left_out if e.table == "exposures"}
+    unknown = left_out.get(Reason.UNKNOWN_USER, 0)
+    joined = preparation.exposure_rows + left_out.get(Reason.CERTAIN, 0) + left_out.get(Reason.NO_SNAPSHOT, 0)
+    fault = None
+    if unknown > MAX_UNKNOWN_USERS * (unknown + joined):
+        text = f"column {config.exposures.user_id!r} has an id that is not in the users table"
+        [fault] = evidence.rows_where(
+            F.col(columns.LEFT_OUT) == Reason.UNKNOWN_USER.value, text, config, finished
+        )
+    return verdict("unknown_users", f"At most {MAX_UNKNOWN_USERS:.0%} of ids fail to join.", fault)
+
+
+def check_levels(exposures: DataFrame, preparation: Preparation) -> Iterator[Check]:
+    if preparation.exposure_rows <= MAX_CATEGORY_LEVELS or not preparation.categorical:
+        return
+    [levels] = exposures.agg(*(F.approx_count_distinct(quoted(n)) for n in preparation.categorical)).collect()
+    for name, count in zip(preparation.categorical, levels, strict=True):
+        if count > MAX_CATEGORY_LEVELS:
+            fault = f"column {name!r} has about {count:,} labels; the limit is {MAX_CATEGORY_LEVELS:,}."
+            yield verdict(f"levels:{name}", "", fault)
+
+
+def check_event_span(exposures: DataFrame, events: DataFrame, window: float) -> Iterator[Check]:
+    """Where the events table has not been filled, every outcome would read as 0."""
+    time = F.col(columns.TIME)
+    span = events.agg(F.min(time).alias("first"), F.max(time).alias("last"))
+    beyond = F.coalesce((time > F.col("last")) | (time + window <= F.col("first")), F.lit(True))
+    cut_short = time + window > F.col("last") + 1
+    [(rows, outside, short)] = (
+        exposures.crossJoin(span).agg(F.count("*"), F.count_if(beyond), F.count_if(cut_short)).collect()
+    )
+    fault = f"the events table does not reach the outcome windows of {outside:,} of the {rows:,} rows."
+    too_many = outside > MAX_BEYOND_EVENTS * rows
+    yield verdict("event_span", "The events span the outcome windows.", fault if too_many else None)
+    if short and not too_many:
+        fault = f"the outcome windows of {short:,} rows close more than a day after the last event."
+        yield verdict("event_span", "", fault, stops=None)
+
+
+def check_arm_shares(exposures: DataFrame, column: str) -> Check:
+    """Weighted by 1 / propensity, every arm must add up to the same number of rows.
+
+    Errors are clustered by user, since a user who keeps one arm is one draw and not many.
+    """
+    weight = 1 / F.col(columns.PROPENSITY)
+    by_user = (
+        exposures.filter(F.col(columns.ARM).isNotNull() & (F.col(columns.PROPENSITY) > 0))
+        .select(columns.USER_HASH, columns.ARM, weight.alias("w"))
+        .repartition(columns.USER_HASH)
+        .groupBy(columns.USER_HASH, columns.ARM)
+        .agg(F.count("*").alias("k"), F.sum("w").alias("w"))
+        .withColumn("n", F.sum("k").over(Window.partitionBy(columns.USER_HASH)))
+    )
+    products = {"rows": "k", "w": "w", "ww": "w * w", "wn": "w * n", "nn": "k * n"}
+    sums = (F.sum(F.expr(product)).alias(name) for name, product in products.items())
+    arms = sorted(by_user.groupBy(columns.ARM).agg(*sums).collect())
+
+    rows, squares = sum(arm.rows for arm in arms), sum(arm.nn for arm in arms)
+    wrong = []
+    for arm in arms:
+        expected = sum(other.rows * other.w for other in arms) / rows
+        scale, gap = expected / rows, arm.w - expected
+        variance = arm.ww - 2 * scale * arm.wn + scale**2 * squares
+        # A shortfall may be a few heavy rows that chance left out, and their variance with them.
+        variance += max(-gap, 0) * max(other.ww / other.w for other in arms)
+        if abs(gap) > max(SHARE_TOLERANCE * expected, SHARE_STANDARD_ERRORS * math.sqrt(max(variance, 0))):
+            wrong.append(f"{arm[0]!r} has {arm.rows:,} rows, {gap / expected:+.1%}")
+    fault = (
+        f"the arms' sizes do not match the propensities in column {column!r}: {'; '.join(wrong)}. "
+        "Rows were lost, the propensities are wrong, or an arm was not on offer throughout."
+    )
+    return verdict("arm_shares", "The arms' sizes match the logged propensities.", fault if wrong else None)

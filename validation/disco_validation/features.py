@@ -1,0 +1,115 @@
+"""Features that were measured after the offer give themselves away: they predict the arm or the outcome."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import isotonic_regression
+
+from disco import columns
+from disco.checks import Check
+from disco.config import Config
+from disco_validation.experiment import verdict
+
+GROUPS = 10
+MIN_IMBALANCE = 0.05
+FALSE_ALARMS = 1e-4  # a night, over all features and arms
+# A continuous outcome can honestly follow its own past value closely, so it takes more to be a copy.
+COPY_OF_BINARY, COPY_OF_CONTINUOUS = 0.95, 0.995
+MIN_EVENTS = 20
+
+
+def check_balance(sample: pd.DataFrame, config: Config) -> Iterator[Check]:
+    """Weighted by 1 / propensity, each arm must have the same mix of users as all arms together."""
+    order = pd.util.hash_pandas_object(sample[[columns.USER_HASH, columns.TIME]], index=False)
+    users = sample.iloc[np.argsort(order.to_numpy(), kind="stable")].drop_duplicates(columns.USER_HASH)
+    logged = config.exposures.propensity is not None
+    if config.offers and not logged:
+        treatment = pd.qcut(users[columns.dose(0)], 4, duplicates="drop").map(lambda d: f"doses in {d}")
+    else:
+        treatment = users[columns.ARM].map(repr, na_action="ignore")
+    usable = treatment.notna() & (users[columns.PROPENSITY] > 0 if logged else True)
+    users = users[usable]
+    arm, labels = pd.factorize(treatment[usable], sort=True)
+    if len(labels) < 2:
+        return
+
+    sizes = np.bincount(arm)
+    weight = 1 / users[columns.PROPENSITY].to_numpy() if logged else np.ones(len(users))
+    weight = weight / np.bincount(arm, weight)[arm]
+    # The most that one row can move its arm's shares. A heavy row may be absent from an arm by chance.
+    step = np.maximum(1 / sizes, np.quantile(weight, 0.999) if logged else 0)[:, None]
+    surprise = np.log(2 * len(config.features) * len(labels) * (GROUPS + 1) / FALSE_ALARMS)
+
+    faults = {}
+    for name in config.features:
+        group, member = _groups(users[name])
+        table = np.bincount(arm * (GROUPS + 1) + group, weight, len(labels) * (GROUPS + 1))
+        shares = table.reshape(len(labels), GROUPS + 1) @ member
+        overall = (np.bincount(group, minlength=GROUPS + 1) / len(users) @ member).clip(0, 1)
+        # Bernstein's bound, which unlike a z-test holds for rare groups and heavy weights.
+        chance = np.sqrt(2 * surprise * overall * (1 - overall) * step) + 2 / 3 * surprise * step
+        excess = np.abs(shares - overall) - np.maximum(chance, MIN_IMBALANCE)
+        if excess.max() > 0:
+            worst, part = np.unravel_index(excess.argmax(), excess.shape)
+            faults[name] = (
+                f"column {name!r} predicts the arm: values that make up {overall[part]:.0%} of "
+                f"{len(users):,} users make up {shares[worst, part]:.0%} of {labels[worst]}. It was "
+                "measured after the offer, or offers were targeted without the right `propensity`."
+            )
+    yield from _verdicts("balance", "No feature predicts the arm.", faults)
+
+
+def check_leaks(sample: pd.DataFrame, config: Config) -> Iterator[Check]:
+    sample = sample[np.isfinite(sample[columns.OUTCOME])]
+    counts = sample[columns.OUTCOME].value_counts()
+    if len(counts) < 2 or len(sample) - counts.iloc[0] < MIN_EVENTS:
+        return
+    ranks = sample[columns.OUTCOME].rank().to_numpy()
+    ranks = (ranks - ranks.mean()) / ranks.std()
+    faults = {}
+    for name in config.features:
+        explained = _share_explained(sample[name], ranks)
+        if explained >= (COPY_OF_BINARY if len(counts) == 2 else COPY_OF_CONTINUOUS):
+            faults[name] = (
+                f"column {name!r} copies the outcome {config.exposures.outcome!r}: alone it explains "
+                f"{explained:.1%} of it in {len(sample):,} rows. Features must be known before the offer."
+            )
+    yield from _verdicts("leak", "No feature copies the outcome.", faults)
+
+
+def _groups(values: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's group, GROUPS for a gap; and a matrix whose columns are the sets of groups to compare."""
+    member = np.eye(GROUPS + 1)
+    known = values.notna().to_numpy()
+    group = np.full(len(values), GROUPS)
+    if not known.any():
+        return group, member
+    if pd.api.types.is_numeric_dtype(values):
+        numbers = values.to_numpy()[known]
+        ordered = np.sort(numbers)
+        group[known] = np.searchsorted(ordered[np.arange(1, GROUPS) * len(ordered) // GROUPS], numbers)
+        member[:GROUPS, :GROUPS] = np.triu(np.ones((GROUPS, GROUPS)))  # all up to a decile
+    else:
+        codes, _ = pd.factorize(values[known], sort=True)
+        place = np.argsort(np.argsort(-np.bincount(codes), kind="stable"))
+        group[known] = np.minimum(place[codes], GROUPS - 1)
+    return group, member
+
+
+def _share_explained(values: pd.Series, target: np.ndarray) -> float:
+    """R squared for a standardised target, from a mean for each label or a monotone curve of a number."""
+    codes, _ = pd.factorize(values, sort=True)
+    sizes = np.bincount(codes + 1)
+    means = np.bincount(codes + 1, target) / np.maximum(sizes, 1)
+    if pd.api.types.is_numeric_dtype(values) and len(sizes) > 1:
+        curves = (isotonic_regression(means[1:], weights=sizes[1:], increasing=up).x for up in (True, False))
+        return float(max(sizes[1:] @ curve**2 for curve in curves) + sizes[0] * means[0] ** 2) / len(target)
+    # Labels that occur once fit anything, so only the spare rows count.
+    spare = len(target) - np.count_nonzero(sizes)
+    return float(1 - (len(target) - sizes @ means**2) / spare) if spare >= len(target) / 2 else 0.0
+
+
+def _verdicts(kind: str, holds: str, faults: dict[str, str]) -> list[Check]:
+    failed = [verdict(f"{kind}:{name}", holds, fault) for name, fault in faults.items()]
+    return failed or [verdict(kind, holds, None)]
