@@ -1,0 +1,1 @@
+"""The model: encoding, networks, training and the three layers of answers."""

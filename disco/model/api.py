@@ -1,0 +1,212 @@
+"""`DiscoModel`: the three layers of answers, on pandas frames."""
+
+from collections.abc import Callable, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Self, get_args
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.special import ndtri
+from torch import Tensor
+
+from disco.config.learning import ModelSettings
+from disco.errors import ConfigError, DataError
+from disco.labels import label_of
+from disco.model import causation, frames, scoring, storage
+from disco.model.encoding import Table
+from disco.model.findings import Findings
+from disco.model.fitting import fit_predictor
+from disco.model.networks import TRAITS
+from disco.model.posterior import Posterior
+from disco.model.predictor import Predictor
+from disco.profile import Profile
+
+Reduction = Literal["expectation", "naive", "mode", "sample", "all_luck", "all_trait"]
+
+
+class Representation(NamedTuple):
+    mean: pd.DataFrame
+    variance: pd.DataFrame
+
+
+class DiscoModel:
+    """What each treatment would do for each user, learned from a randomised experiment."""
+
+    def __init__(
+        self,
+        seed: int = 0,
+        *,
+        loss: Literal["likelihood", "paper"] = "likelihood",
+        max_steps: int | None = None,
+        device: str | torch.device | None = None,
+    ) -> None:
+        """`device` is where it trains: by default a GPU, if there is one."""
+        self.settings = ModelSettings(seed=seed, loss=loss, max_steps=max_steps)
+        self._device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        self._fitted: tuple[storage.Description, Predictor] | None = None
+
+    def fit(
+        self,
+        frame: pd.DataFrame,
+        features: Sequence[str],
+        treatment: str | Sequence[str],
+        control: Any,
+        outcome: str,
+        user_id: str | None = None,
+        time: str | None = None,
+        propensity: str | None = None,
+        *,
+        categorical: Sequence[str] = (),
+        offers: Mapping[str, frames.Dose] | None = None,
+    ) -> Self:
+        """Learns from a row for each exposure. With `offers`, the treatment columns are numeric doses."""
+        treatments = [treatment] if isinstance(treatment, str) else treatment
+        roles = frames.Roles(
+            features, categorical, treatments, control, offers, outcome, user_id, time, propensity
+        )
+        rows, profile, labels = frames.prepare(frame, roles)
+        return self.adopt(*fit_predictor(profile, [rows], self.settings, self._device), labels)
+
+    def adopt(self, predictor: Predictor, findings: Findings, labels: tuple[storage.Label, ...]) -> Self:
+        """Takes networks that `fit_predictor` trained."""
+        description = storage.Description(
+            settings=self.settings, findings=findings, labels=labels, blueprint=predictor.blueprint
+        )
+        self._fitted = description, predictor.cpu()
+        return self
+
+    def predict(self, frame: pd.DataFrame) -> pd.Series:
+        """Layer 1, E[Y | x, t]."""
+        scoring.require(frame, self.profile.treatment.columns)
+        means = self._ask(
+            frame.drop(columns=self.profile.outcome.name, errors="ignore"), lambda each, _: each.factual.mean
+        )
+        return pd.Series(means, index=frame.index, name=self.profile.outcome.name, dtype=float)
+
+    def intervene(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Layer 2, E[Y(t) | x]: a column for each arm."""
+        return self._by_arm(frame, self.outcomes(frame).T)
+
+    def uplift(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Layer 2 minus the control: a column for each offer."""
+        uplifts = scoring.uplifts(self.predictor, self.outcomes(frame))
+        return pd.DataFrame(uplifts, index=frame.index, columns=self._description.labels[1:], dtype=float)
+
+    def counterfactual(
+        self, frame: pd.DataFrame, reduction: Reduction = "expectation", *, seed: int = 0
+    ) -> pd.DataFrame:
+        """Layer 3, Y(t | e) for each arm, where e is whatever the row holds of x, t and y.
+
+        `all_luck` and `all_trait` give the ends of the range that one exposure per user leaves open.
+        """
+        if reduction == "sample":
+            draws = np.random.default_rng(seed).standard_normal((len(self.arms), len(frame)), np.float32)
+            return self._by_arm(
+                frame, self._ask(frame, lambda each, rows: each.at(torch.from_numpy(draws[:, rows])))
+            )
+        if reduction not in get_args(Reduction):
+            raise ConfigError(f"The reduction must be one of {get_args(Reduction)}, not {reduction!r}.")
+        return self._by_arm(frame, self._ask(frame, lambda each, _: getattr(each, reduction)()))
+
+    def quantile(self, frame: pd.DataFrame, level: float) -> pd.DataFrame:
+        """A quantile of Y(t | e) for each arm."""
+        if not 0 < level < 1:
+            raise ConfigError(f"A quantile's level lies between 0 and 1, unlike {level!r}.")
+        return self._by_arm(
+            frame, self._ask(frame, lambda each, _: each.at(torch.tensor(float(ndtri(level)))))
+        )
+
+    def subpopulation(self, frame: pd.DataFrame) -> pd.Series:
+        """Algorithm 1: E[Y(t)] for a user drawn at random from these rows."""
+        return self.counterfactual(frame).mean()
+
+    def abduct(self, frame: pd.DataFrame) -> Representation:
+        """The mean and variance of each row's representation. No evidence gives the prior, 0 and 1."""
+        mean, variance = self._ask(frame, lambda each, _: each.representation())
+        names = [f"trait_{n}" for n in range(TRAITS)] + [f"portrait_{n}" for n in range(len(mean) - TRAITS)]
+        return Representation(*(pd.DataFrame(part.T, frame.index, names, float) for part in (mean, variance)))
+
+    def causation(self, frame: pd.DataFrame, offer: Any) -> pd.DataFrame:
+        """For users with each row's features: PN, PS and PNS of the offer with their bounds, and PC."""
+        return causation.table(*self._causes(frame, offer)).set_axis(frame.index)
+
+    def population_causation(self, frame: pd.DataFrame, offer: Any) -> pd.Series:
+        """The same for the rows together."""
+        causes = self._causes(frame, offer)
+        return causation.pool(causation.table(*causes), *causes[:2])
+
+    def outcomes(self, table: Table) -> np.ndarray:
+        """Layer 2 as an array (rows, arms), from a frame or an Arrow table."""
+        return scoring.outcomes(self.predictor, table)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        storage.write(Path(path), self._description, self.predictor)
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Self:
+        description, predictor = storage.read(Path(path))
+        return cls(**description.settings.model_dump()).adopt(
+            predictor, description.findings, description.labels
+        )
+
+    def to(self, device: str | torch.device) -> Self:
+        """Scores on this device from now on."""
+        self.predictor.to(device)
+        return self
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return self.predictor.state_dict()
+
+    @property
+    def predictor(self) -> Predictor:
+        return self._require_fit()[1]
+
+    @property
+    def findings(self) -> Findings:
+        return self._description.findings
+
+    @property
+    def profile(self) -> Profile:
+        return self._description.blueprint.profile
+
+    @property
+    def arms(self) -> tuple[str, ...]:
+        """The arms as text, the control first."""
+        return self.profile.treatment.arms
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        return tuple(feature.name for feature in self.profile.features)
+
+    @property
+    def used_features(self) -> tuple[str, ...]:
+        """The features that scoring reads. The rest were found idle."""
+        used = {name for name, _ in self.predictor.encoder.slots}
+        return tuple(name for name in self.features if name in used)
+
+    @property
+    def _description(self) -> storage.Description:
+        return self._require_fit()[0]
+
+    def _require_fit(self) -> tuple[storage.Description, Predictor]:
+        if self._fitted is None:
+            raise ConfigError("The model is not fitted yet: call `fit`, or `DiscoModel.load`.")
+        return self._fitted
+
+    def _ask(self, frame: pd.DataFrame, question: Callable[[Posterior, slice], Tensor]) -> np.ndarray:
+        return scoring.ask(self.predictor, scoring.evidence(self.predictor, frame), question)
+
+    def _by_arm(self, frame: pd.DataFrame, answers: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame(answers.T, index=frame.index, columns=self._description.labels, dtype=float)
+
+    def _causes(self, frame: pd.DataFrame, offer: Any) -> np.ndarray:
+        if not self.profile.outcome.binary:
+            raise ConfigError("Probabilities of causation need an outcome that is 0 or 1.")
+        if label_of(offer) not in self.arms[1:]:
+            raise DataError(
+                f"The model was never trained on the offer {offer!r}. Its offers are {self.arms[1:]}."
+            )
+        arm = self.arms.index(label_of(offer))
+        return self._ask(frame, lambda each, _: each.causes(arm)).astype(float)

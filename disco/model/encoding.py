@@ -1,0 +1,149 @@
+"""Columns to numbers, in two steps.
+
+`Encoder` reads each column once, into one or two rows of a float32 matrix. `Basis` spreads those values over
+the network's inputs, a batch at a time and on the device, so that the wide form is never stored.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import torch
+from pydantic import BaseModel
+from torch import Tensor, nn
+
+from disco.labels import as_labels, as_numbers
+from disco.profile import QUANTILE_LEVELS, Categorical, Numeric
+
+Table = pd.DataFrame | pa.Table
+
+MOST_LEVELS = 250
+FEWEST_ROWS_FOR_A_LEVEL = 5
+# The weight of each of a profile's quantiles in an average over rows.
+QUANTILE_WEIGHTS = np.diff([0, *np.convolve(QUANTILE_LEVELS, [0.5, 0.5], "valid"), 1])
+
+
+class Input(BaseModel, frozen=True):
+    """One input of the network: a ramp from `start` to `stop`, or a flag for one level when they are equal."""
+
+    feature: str
+    gap: bool = False  # reads whether the value is missing, not the value
+    start: float
+    stop: float
+    mean: float
+    scale: float
+    detail: bool = False  # a step or a single level, which needs more evidence than a trend does
+
+
+def inputs_for(feature: Numeric | Categorical, rows: int, steps: int) -> list[Input]:
+    """A trend and up to `steps` steps for a number, or a flag for each common level."""
+    if isinstance(feature, Categorical):
+        shares = [*feature.shares.values()][:MOST_LEVELS]
+        return [
+            _flag(feature.name, code, share, detail=len(shares) > 2)
+            for code, share in [*enumerate(shares), (MOST_LEVELS, feature.missing)]
+            if share * rows >= FEWEST_ROWS_FOR_A_LEVEL and share < 1
+        ]
+    gaps = [_flag(feature.name, 1, feature.missing, gap=True)] if 0 < feature.missing < 1 else []
+    quantiles = _unskew(feature, np.array(feature.quantiles))
+    inner = quantiles[1:-1] if quantiles[1] < quantiles[-2] else quantiles
+    if inner[0] == inner[-1]:
+        return gaps
+    knots = np.unique(inner[np.linspace(0, len(inner) - 1, steps + 1).round().astype(int)])
+    spans = [(inner[0], inner[-1]), *(pairwise(knots) if len(knots) > 2 else [])]
+    inputs = []
+    for position, (start, stop) in enumerate(spans):
+        ramp = np.clip((quantiles - start) / (stop - start), 0, 1)
+        mean = QUANTILE_WEIGHTS @ ramp
+        deviation = np.sqrt(QUANTILE_WEIGHTS @ (ramp - mean) ** 2)
+        scale = max(deviation, 0.3 if position else 0.1)
+        inputs.append(
+            Input(feature=feature.name, start=start, stop=stop, mean=mean, scale=scale, detail=position > 0)
+        )
+    return inputs + gaps
+
+
+def _flag(name: str, code: int, share: float, *, gap: bool = False, detail: bool = False) -> Input:
+    scale = max(np.sqrt(share * (1 - share)), 0.3)
+    return Input(feature=name, gap=gap, start=code, stop=code, mean=share, scale=scale, detail=detail)
+
+
+def _unskew(feature: Numeric, values: np.ndarray) -> np.ndarray:
+    """Distance from the median; on a log scale for a long upper tail, such as spend has."""
+    lowest, median, upper, top = (feature.quantile(level) for level in (0.001, 0.5, 0.85, 0.99))
+    if upper == median or top - median < 3 * (upper - median) or top - median < 3 * (median - lowest):
+        return values - median
+    step = min(value - lowest for value in feature.quantiles[5:] if value > lowest)
+    return np.asarray(np.log(np.maximum(values - lowest, 0) / step + 1))
+
+
+class Encoder:
+    """Reads the columns that `inputs` need."""
+
+    def __init__(self, features: Sequence[Numeric | Categorical], inputs: Sequence[Input]) -> None:
+        self.features = {feature.name: feature for feature in features}
+        self.slots = list(dict.fromkeys((each.feature, each.gap) for each in inputs))
+
+    def __call__(self, table: Table) -> Tensor:
+        """(slots, rows), all finite."""
+        values = np.empty((len(self.slots), len(table)), np.float32)
+        for row, (name, gap) in zip(values, self.slots, strict=True):
+            feature = self.features[name]
+            if isinstance(feature, Categorical):
+                row[:] = _codes(feature, table)
+                continue
+            numbers = as_numbers(name, table[name])
+            missing = np.isnan(numbers)
+            if gap:
+                row[:] = missing
+                continue
+            row[:] = _unskew(feature, np.clip(numbers, feature.quantiles[0], feature.quantiles[-1]))
+            if missing.any():
+                row[missing] = _unskew(feature, np.array(feature.quantile(0.5)))
+        return torch.from_numpy(values)
+
+
+def _codes(feature: Categorical, table: Table) -> np.ndarray:
+    """Each row's level by rank; -1 for a level that is rare or new, and MOST_LEVELS for a gap."""
+    labels = as_labels(table[feature.name])
+    codes = pd.Index([*feature.shares][:MOST_LEVELS]).get_indexer(labels.dictionary.to_pylist())
+    return np.asarray(np.append(codes, MOST_LEVELS)[labels.indices.fill_null(len(codes)).to_numpy()])
+
+
+class Basis(nn.Module):
+    """Encoded values (slots, rows) to standardised inputs (inputs, rows). Ramps must come before flags."""
+
+    slot: Tensor
+    start: Tensor
+    slope: Tensor
+    gain: Tensor
+    offset: Tensor
+
+    def __init__(self, inputs: Sequence[Input], encoder: Encoder) -> None:
+        super().__init__()
+        slots = {slot: position for position, slot in enumerate(encoder.slots)}
+        self.ramps = sum(each.start != each.stop for each in inputs)
+        self.register_buffer(
+            "slot", torch.tensor([slots[each.feature, each.gap] for each in inputs]).long(), persistent=False
+        )
+        for name, numbers in {
+            "start": [each.start for each in inputs],
+            "slope": [1 / (each.stop - each.start) for each in inputs[: self.ramps]],
+            "gain": [1 / each.scale for each in inputs],
+            "offset": [each.mean / each.scale for each in inputs],
+        }.items():
+            self.register_buffer(name, torch.tensor(numbers, dtype=torch.float32)[:, None], persistent=False)
+
+    def forward(self, values: Tensor) -> Tensor:
+        inputs = values.contiguous().index_select(0, self.slot).sub_(self.start)
+        inputs[: self.ramps].mul_(self.slope).clamp_(0, 1)
+        inputs[self.ramps :].eq_(0)
+        return inputs.mul_(self.gain).sub_(self.offset)
+
+
+def all_inputs(features: Sequence[Numeric | Categorical], rows: int, steps: int) -> tuple[Input, ...]:
+    """The inputs of all the features, in the order that `Basis` takes."""
+    inputs = [each for feature in features for each in inputs_for(feature, rows, steps)]
+    return tuple(sorted(inputs, key=lambda each: each.start == each.stop))

@@ -1,0 +1,93 @@
+"""Training rows as tensors."""
+
+from collections.abc import Iterable
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from disco import columns
+from disco.labels import as_numbers
+from disco.model import ranks
+from disco.model.encoding import Table
+from disco.model.predictor import Predictor, Treated
+
+
+class Exposures(NamedTuple):
+    """An exposure for each row. The weight undoes unequal propensities, and is 0 where there is none."""
+
+    code: Tensor  # (rows, width)
+    arm: Tensor
+    outcome: Tensor
+    weight: Tensor
+
+    @property
+    def treated(self) -> Treated:
+        return Treated(self.code.T, self.arm, self.weight > 0)
+
+    def take(self, rows: Tensor) -> Self:
+        return type(self)(*(part.index_select(0, rows) for part in self))
+
+
+class Examples(NamedTuple):
+    values: Tensor  # (rows, slots)
+    lot: Tensor  # a random number that all of a user's rows share; it decides their fold
+    now: Exposures
+    following: Exposures
+
+
+def read_treatment(
+    predictor: Predictor, table: Table, *, following: bool = False, strict: bool = True
+) -> Treated:
+    """The treatment in a prepared table."""
+    arm, dose = (columns.NEXT_ARM, columns.next_dose) if following else (columns.ARM, columns.dose)
+    names = [dose(position) for position in range(len(predictor.coder.treatment.doses))] or [arm]
+    return Treated(*predictor.coder([table[name] for name in names], strict=strict))
+
+
+def collect(predictor: Predictor, batches: Iterable[Table], seed: int) -> Examples:
+    """Encodes prepared rows as they arrive, and puts them in an order that their arrival does not affect."""
+    values, users, times, now, following = [], [], [], [], []
+    for batch in batches:
+        values.append(predictor.encoder(batch))
+        users.append(np.asarray(batch[columns.USER_HASH]))
+        times.append(as_numbers(columns.TIME, batch[columns.TIME]))
+        now.append(_exposures(predictor, batch, following=False))
+        following.append(_exposures(predictor, batch, following=True))
+    lots = (pd.util.hash_array(np.concatenate(users) ^ seed) >> 1).astype(np.int64)
+    outcomes = torch.cat([part.outcome for part in now]).numpy()
+    order = torch.from_numpy(np.lexsort((outcomes, np.concatenate(times), lots)))
+
+    # Each batch goes straight to its sorted place, so that the features are never held three times.
+    sorted_values = torch.empty(len(order), len(predictor.encoder.slots))
+    for places in reversed(order.argsort().split([len(part) for part in users])):
+        sorted_values[places] = values.pop().T
+    device = predictor.device
+    return Examples(
+        sorted_values.to(device),
+        torch.from_numpy(lots)[order].to(device),
+        _join(now, order, device),
+        _join(following, order, device),
+    )
+
+
+def _exposures(predictor: Predictor, batch: Table, *, following: bool) -> Exposures:
+    names = (
+        (columns.NEXT_OUTCOME, columns.NEXT_PROPENSITY)
+        if following
+        else (columns.OUTCOME, columns.PROPENSITY)
+    )
+    outcome, propensity = (torch.tensor(as_numbers(name, batch[name]), dtype=torch.float32) for name in names)
+    treated = read_treatment(predictor, batch, following=following, strict=False)
+    shares = predictor.coder.treatment.shares
+    weight = ((torch.tensor(shares)[treated.arm] if shares else 1) / propensity).nan_to_num(nan=1)
+    weight = weight * (treated.known & outcome.isfinite())
+    return Exposures(treated.code.T, treated.arm, predictor.family.tame(outcome.nan_to_num()), weight)
+
+
+def _join(parts: list[Exposures], order: Tensor, device: torch.device) -> Exposures:
+    joined = Exposures(*(torch.cat(pieces)[order].to(device) for pieces in zip(*parts, strict=True)))
+    total, count = ranks.total(torch.stack([joined.weight.sum(), (joined.weight > 0).sum()]))
+    return joined._replace(weight=joined.weight * count / total.clamp_min(1e-12))

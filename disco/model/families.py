@@ -1,0 +1,243 @@
+"""Continuous, binary and revenue outcomes.
+
+Each is a rising function of one standard normal *score*, which is part trait and part luck. That keeps
+Layer 3 the same for all three: evidence moves the score's distribution, and the family maps it to outcomes.
+"""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar, Literal, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits, softplus
+from torch.special import log_ndtr, ndtr, ndtri
+
+from disco.model.networks import Parameters
+from disco.profile import Outcome
+
+Kind = Literal["continuous", "binary", "revenue"]
+
+TINY = 1e-6
+FARTHEST_SCORE = 4.5  # an order further out than this counts as if it were here
+REVENUE_ZEROS = 0.2
+
+
+class Forecast(NamedTuple):
+    """The distribution of Y(t) given x."""
+
+    mean: Tensor
+    spread: Tensor  # of the outcome; for revenue, of the log of a positive outcome
+    chance: Tensor  # of an outcome above zero, for revenue
+
+
+class Normal(NamedTuple):
+    mean: Tensor
+    deviation: Tensor
+
+
+class Score(NamedTuple):
+    """What an outcome says about its score: that it is `edge` (side 0), above it (1) or below it (-1)."""
+
+    edge: Tensor
+    side: Tensor
+
+    def moments(self) -> tuple[Tensor, Tensor]:
+        hazard = torch.exp(-0.5 * self.edge**2 - log_ndtr(-self.side * self.edge)) / np.sqrt(2 * np.pi)
+        mean = torch.where(self.side == 0, self.edge, self.side * hazard)
+        return mean, self.side.abs() * (1 - mean * (mean - self.edge)).clamp(0, 1)
+
+    def loss(self, belief: Normal) -> Tensor:
+        """The negative log-likelihood, up to a constant."""
+        distance = (self.edge - belief.mean) / belief.deviation
+        return torch.where(
+            self.side == 0, _normal_loss(distance, belief.deviation.log()), -log_ndtr(-self.side * distance)
+        )
+
+
+class Family(ABC):
+    kind: ClassVar[Kind]
+    bounds: ClassVar[tuple[float, float]]  # of the mean
+
+    @abstractmethod
+    def loss(self, parameters: Parameters, y: Tensor) -> Tensor:
+        """Each member's negative log-likelihood of each row."""
+
+    @abstractmethod
+    def forecast(self, parameters: Parameters) -> Forecast: ...
+
+    @abstractmethod
+    def lever(self, mean: Tensor) -> Tensor:
+        """How fast the mean moves with the network's output."""
+
+    @abstractmethod
+    def score(self, forecast: Forecast, y: Tensor) -> Score: ...
+
+    @abstractmethod
+    def outcome(self, forecast: Forecast, score: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def expectation(self, forecast: Forecast, belief: Normal) -> Tensor: ...
+
+    def mode(self, forecast: Forecast, belief: Normal) -> Tensor:
+        return self.outcome(forecast, belief.mean)
+
+    def replay(self, forecast: Forecast, score: Score) -> Tensor:
+        """The expected outcome if the score stayed just as it was: all trait and no luck."""
+        return self.outcome(forecast, score.edge)
+
+    def tame(self, y: Tensor) -> Tensor:
+        """The outcome as it is trained on."""
+        return y
+
+
+class Continuous(Family):
+    kind = "continuous"
+    bounds = (-np.inf, np.inf)
+
+    def __init__(self, outcome: Outcome) -> None:
+        self.centre, self.unit = outcome.values.mean, outcome.values.deviation or 1.0
+
+    def loss(self, parameters: Parameters, y: Tensor) -> Tensor:
+        return _standardised_loss(parameters, (y - self.centre) / self.unit)
+
+    def forecast(self, parameters: Parameters) -> Forecast:
+        mean = self.centre + self.unit * parameters.location
+        return Forecast(mean, self.unit * _log_spread(parameters).exp(), mean.new_ones(()).expand_as(mean))
+
+    def lever(self, mean: Tensor) -> Tensor:
+        return torch.ones_like(mean)
+
+    def score(self, forecast: Forecast, y: Tensor) -> Score:
+        return Score((y - forecast.mean) / forecast.spread, torch.zeros_like(y))
+
+    def outcome(self, forecast: Forecast, score: Tensor) -> Tensor:
+        return forecast.mean + forecast.spread * score
+
+    def expectation(self, forecast: Forecast, belief: Normal) -> Tensor:
+        return self.outcome(forecast, belief.mean)
+
+
+class Binary(Family):
+    kind = "binary"
+    bounds = (TINY, 1 - TINY)
+
+    def __init__(self, outcome: Outcome) -> None:
+        self.base_logit = _base_logit(outcome)
+
+    def loss(self, parameters: Parameters, y: Tensor) -> Tensor:
+        return _positive_loss(self.base_logit + parameters.logit, y)
+
+    def forecast(self, parameters: Parameters) -> Forecast:
+        chance = torch.sigmoid(self.base_logit + parameters.logit).clamp(*self.bounds)
+        return Forecast(chance, chance.new_ones(()).expand_as(chance), chance)
+
+    def lever(self, mean: Tensor) -> Tensor:
+        return mean * (1 - mean)
+
+    def score(self, forecast: Forecast, y: Tensor) -> Score:
+        return Score(-ndtri(forecast.mean), 2 * y - 1)
+
+    def outcome(self, forecast: Forecast, score: Tensor) -> Tensor:
+        return (score > -ndtri(forecast.mean)).float()
+
+    def expectation(self, forecast: Forecast, belief: Normal) -> Tensor:
+        return torch.as_tensor(ndtr((belief.mean + ndtri(forecast.mean)) / belief.deviation))
+
+    def replay(self, forecast: Forecast, score: Score) -> Tensor:
+        was = ndtr(-score.edge)
+        return torch.where(score.side > 0, forecast.mean / was, (forecast.mean - was) / (1 - was)).clamp(0, 1)
+
+
+class Revenue(Family):
+    """Zero, or else log-normal."""
+
+    kind = "revenue"
+    bounds = (TINY**2, np.inf)
+
+    def __init__(self, outcome: Outcome) -> None:
+        self.base_logit = _base_logit(outcome)
+        self.centre, self.unit = outcome.log_positives.mean, max(outcome.log_positives.deviation, 0.01)
+        # From quantiles, which the one huge order that this is meant for cannot move.
+        median, high = outcome.log_positives.quantile(0.5), outcome.log_positives.quantile(0.99)
+        self.largest = float(np.exp(median + (high - median) * FARTHEST_SCORE / 2.33))
+
+    def tame(self, y: Tensor) -> Tensor:
+        return y.clamp(0, self.largest)
+
+    def loss(self, parameters: Parameters, y: Tensor) -> Tensor:
+        amount = _standardised_loss(
+            parameters, (torch.where(y > 0, y.log(), self.centre) - self.centre) / self.unit
+        )
+        return _positive_loss(self.base_logit + parameters.logit, y) + amount * (y > 0)
+
+    def forecast(self, parameters: Parameters) -> Forecast:
+        chance = torch.sigmoid(self.base_logit + parameters.logit).clamp(TINY, 1 - TINY)
+        spread = self.unit * _log_spread(parameters).clamp_max(0.5).exp()
+        amount = torch.exp(self.centre + self.unit * parameters.location + spread**2 / 2)
+        return Forecast(chance * amount.clamp_max(self.largest), spread, chance)
+
+    def lever(self, mean: Tensor) -> Tensor:
+        return mean
+
+    def score(self, forecast: Forecast, y: Tensor) -> Score:
+        rank = (y.clamp_min(TINY**2).log() - _log_median(forecast)) / forecast.spread
+        above = torch.where(y > 0, ndtr(-rank.clamp(-FARTHEST_SCORE, 7)), 1)
+        return Score(-ndtri(forecast.chance * above), -(y <= 0).float())
+
+    def outcome(self, forecast: Forecast, score: Tensor) -> Tensor:
+        above = ndtr(-score.double()) / forecast.chance
+        rank = -ndtri(above.clamp(TINY**2, 1 - TINY)).float()
+        return torch.exp(_log_median(forecast) + forecast.spread * rank) * (above < 1)
+
+    def expectation(self, forecast: Forecast, belief: Normal) -> Tensor:
+        # Gauss-Hermite over the positive part, where the integrand is smooth.
+        chance = ndtr((belief.mean + ndtri(forecast.chance)) / belief.deviation).clamp_min(TINY**2)
+        total = torch.zeros_like(chance)
+        for node, weight in zip(*np.polynomial.hermite_e.hermegauss(9), strict=True):
+            score = belief.mean - belief.deviation * ndtri(chance * ndtr(torch.tensor(-node)).item())
+            total = total + weight / np.sqrt(2 * np.pi) * self.outcome(forecast, score)
+        return torch.as_tensor(chance * total)
+
+    def mode(self, forecast: Forecast, belief: Normal) -> Tensor:
+        # Any one amount has no probability, and zero always has some.
+        return torch.zeros_like(forecast.mean)
+
+    def replay(self, forecast: Forecast, score: Score) -> Tensor:
+        was = ndtr(-score.edge)
+        rank = -ndtri((was / forecast.chance).clamp_max(1))
+        below = forecast.mean * ndtr(rank - forecast.spread) / (1 - was)
+        return torch.where(score.side == 0, self.outcome(forecast, score.edge), below)
+
+
+def family_of(outcome: Outcome) -> Family:
+    if outcome.binary:
+        return Binary(outcome)
+    mostly_zeros = outcome.lowest >= 0 and outcome.zeros >= REVENUE_ZEROS
+    return Revenue(outcome) if mostly_zeros else Continuous(outcome)
+
+
+def _base_logit(outcome: Outcome) -> float:
+    return float(np.log((1 - outcome.zeros + TINY) / (outcome.zeros + TINY)))
+
+
+def _log_median(forecast: Forecast) -> Tensor:
+    return (forecast.mean / forecast.chance).log() - forecast.spread**2 / 2
+
+
+def _log_spread(parameters: Parameters) -> Tensor:
+    """Softly floored, so that an outcome with no noise cannot send the likelihood to infinity."""
+    return softplus(parameters.log_spread + 4) - 4
+
+
+def _positive_loss(logit: Tensor, y: Tensor) -> Tensor:
+    return binary_cross_entropy_with_logits(logit, (y > 0).float().expand_as(logit), reduction="none")
+
+
+def _standardised_loss(parameters: Parameters, y: Tensor) -> Tensor:
+    log_spread = _log_spread(parameters)
+    return _normal_loss((y - parameters.location) * torch.exp(-log_spread), log_spread)
+
+
+def _normal_loss(distance: Tensor, log_spread: Tensor) -> Tensor:
+    return 0.5 * distance**2 + log_spread

@@ -1,0 +1,35 @@
+"""What a fit found out about the experiment as a whole."""
+
+from typing import Literal
+
+import torch
+from pydantic import BaseModel
+
+from disco.model import ranks
+from disco.model.examples import Examples
+from disco.model.families import Kind
+from disco.model.posterior import Evidence, Posterior
+from disco.model.predictor import Predictor
+
+CARRY_ROWS = 8192
+
+
+class Findings(BaseModel, frozen=True):
+    effect_varies: bool  # when held-out rows do not confirm it, everyone gets the average uplift
+    layer3: Literal["learned", "assumed"]  # learned needs repeated exposures
+    trait_share: float  # the share of a surprise in y that a re-run of the same arm is expected to repeat
+    outcome_kind: Kind
+
+
+@torch.no_grad()
+def carry(predictor: Predictor, examples: Examples) -> float:
+    rows = torch.arange(len(examples.lot), device=predictor.device)[:CARRY_ROWS]
+    now = examples.now.take(rows)
+    has_x = torch.ones_like(rows, dtype=torch.bool)
+    posterior = Posterior(predictor, Evidence(examples.values[rows].T, has_x, now.treated, now.outcome))
+    expected = posterior.factual.mean
+    surprise = (now.outcome - expected).double()
+    repeated, total = ranks.total(
+        torch.stack([surprise @ (posterior.rerun(now.treated) - expected).double(), surprise @ surprise])
+    )
+    return float((repeated / total).nan_to_num())

@@ -1,0 +1,35 @@
+"""CUDA graphs. A step of these small networks is bound by kernel launches, and a graph launches them as one."""
+
+from collections.abc import Callable
+
+import torch
+
+WARM_UP_CALLS = 3
+
+
+def replayable(work: Callable[[], None], device: torch.device) -> Callable[[], None]:
+    """`work`, which must read and write only tensors that stay in place. Each call runs it exactly once."""
+    return _Replayed(work) if device.type == "cuda" else work
+
+
+class _Replayed:
+    def __init__(self, work: Callable[[], None]) -> None:
+        self.work = work
+        self.calls = 0
+        self.stream = torch.cuda.Stream()
+        self.graph = torch.cuda.CUDAGraph()
+
+    def __call__(self) -> None:
+        self.calls += 1
+        if self.calls <= WARM_UP_CALLS:
+            # cuBLAS and autograd set themselves up on first use, which must happen before the capture.
+            self.stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(self.stream):
+                self.work()
+            torch.cuda.current_stream().wait_stream(self.stream)
+            return
+        if self.calls == WARM_UP_CALLS + 1:
+            # Thread-local, because NCCL's watchdog thread goes on querying the card.
+            with torch.cuda.graph(self.graph, stream=self.stream, capture_error_mode="thread_local"):
+                self.work()
+        self.graph.replay()

@@ -1,0 +1,57 @@
+"""The progress of a fit, and the state from which an interrupted one resumes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+STATE_FILE = "training.safetensors"
+# The part of a fit's time that lies behind it when each phase starts and ends.
+PHASES = {"screening": (0.0, 0.2), "outcomes": (0.2, 0.85), "population": (0.85, 0.9), "traits": (0.9, 1.0)}
+
+
+@dataclass(frozen=True)
+class Progress:
+    phase: str
+    round: int
+    fraction: float
+    training_loss: float
+    validation_loss: float
+    state: dict[str, Tensor]
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        save_file({name: part.cpu().clone() for name, part in self.state.items()}, folder / STATE_FILE)
+
+
+class Journal:
+    """Holds every phase's state. On resuming, a finished phase finds its last state and does no more."""
+
+    def __init__(self, on_progress: Callable[[Progress], None] | None, resume: Path | None) -> None:
+        self._on_progress = on_progress
+        self._state = (
+            load_file(resume / STATE_FILE) if resume else {"round": torch.zeros((), dtype=torch.long)}
+        )
+        self._phase = ""
+
+    def track(self, phase: str, tensors: Sequence[Tensor]) -> None:
+        """Starts a phase whose state is `tensors`, and fills them with what was saved of it."""
+        self._phase = phase
+        for position, tensor in enumerate(tensors):
+            name = f"{phase}.{position}"
+            if name in self._state:
+                tensor.copy_(self._state[name])
+            self._state[name] = tensor
+
+    def report(self, fraction: float, training_loss: float, validation_loss: float) -> None:
+        self._state["round"] += 1
+        if self._on_progress:
+            start, end = PHASES[self._phase]
+            done = start + fraction * (end - start)
+            number = int(self._state["round"])
+            self._on_progress(
+                Progress(self._phase, number, done, training_loss, validation_loss, self._state)
+            )

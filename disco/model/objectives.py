@@ -1,0 +1,118 @@
+"""What each phase of training minimises. Each maps row numbers to losses (members, rows)."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from disco.model.examples import Examples
+from disco.model.families import Forecast, Normal, Score
+from disco.model.predictor import Predictor, Treated
+
+Loss = Callable[[Tensor], Tensor]
+
+PAPER_WEIGHTS = (1, 1, 5, 5)  # for the evidence [x, t, y], [x, y], [x, t] and [x]
+PARTIAL_SHARE = 0.25
+CHUNK = 4096
+
+
+def outcome_likelihood(predictor: Predictor, examples: Examples, *, with_x: bool = True) -> Loss:
+    """Of y given x and t; or given t alone, which trains the bias that stands in for x."""
+
+    def loss(rows: Tensor) -> Tensor:
+        now = examples.now.take(rows)
+        if with_x:
+            portrait = predictor.portrait(examples.values.index_select(0, rows).T)
+        else:
+            portrait = predictor.abduction.absent_x.expand(-1, -1, len(rows))
+        return predictor.family.loss(predictor.action.mechanism(portrait, now.code.T), now.outcome)
+
+    return loss
+
+
+class Pairs(NamedTuple):
+    """Two exposures of one user, each reduced to its normal score. Rows are on the last axis."""
+
+    row: Tensor
+    portrait: Tensor
+    has_x: Tensor
+    code: Tensor
+    has_t: Tensor
+    score: Tensor
+    next_code: Tensor
+    next_score: Tensor
+
+
+@torch.no_grad()
+def pairs_of(predictor: Predictor, examples: Examples, rows: Tensor) -> Pairs:
+    """The pairs that start at `rows`, then some of them again with x, t or both hidden."""
+    again = rows[: int(PARTIAL_SHARE * len(rows))]
+    hidden = torch.cat([torch.zeros_like(rows), torch.arange(len(again), device=rows.device) % 3 + 1])
+    parts = []
+    for part, hide in zip(torch.cat([rows, again]).split(CHUNK), hidden.split(CHUNK), strict=True):
+        has_x, has_t = hide % 2 == 0, hide < 2
+        now, following = examples.now.take(part), examples.following.take(part)
+        users = predictor.users(examples.values[part].T, has_x)
+        treated = Treated(now.code.T * has_t, now.arm, has_t)
+        score = predictor.family.score(predictor.forecast(users, treated), now.outcome)
+        next_score = predictor.family.score(predictor.forecast(users, following.treated), following.outcome)
+        parts.append(
+            (
+                part,
+                users.portrait,
+                has_x,
+                treated.code,
+                has_t,
+                torch.stack(score),
+                following.code.T,
+                torch.stack(next_score),
+            )
+        )
+    return Pairs(*(torch.cat(pieces, dim=-1) for pieces in zip(*parts, strict=True)))
+
+
+def next_exposure_likelihood(predictor: Predictor, pairs: Pairs) -> Loss:
+    """Of a user's next outcome, given this one. The evidence is never its own target, so copying cannot pay."""
+    # Rows first, so that a batch is gathered from whole lines of memory.
+    stored = [part.movedim(-1, 0).contiguous() for part in pairs]
+
+    def loss(rows: Tensor) -> Tensor:
+        batch = Pairs(*(part.index_select(0, rows).movedim(0, -1) for part in stored))
+        treated = Treated(batch.code, rows, batch.has_t)
+        trait = predictor.trait(
+            batch.portrait, batch.has_x, treated, Score(*batch.score), torch.ones_like(batch.has_x)
+        )
+        belief = predictor.belief(batch.portrait, batch.has_x, trait, batch.next_code)
+        return Score(*batch.next_score).loss(belief)[None]
+
+    return loss
+
+
+def paper_loss(predictor: Predictor, examples: Examples) -> Loss:
+    """Eq. 10: the squared error of a sampled answer, from evidence that may hold the answer."""
+    family, unit = predictor.family, predictor.blueprint.profile.outcome.values.deviation or 1.0
+
+    def loss(rows: Tensor) -> Tensor:
+        now = examples.now.take(rows)
+        portrait = predictor.portrait(examples.values.index_select(0, rows).T)
+        present = torch.ones_like(rows, dtype=torch.bool)
+        given = Treated(now.code.T, now.arm, present)
+        forecast = Forecast(*(part.mean(0) for part in predictor.by_member(portrait, given.code)))
+        answers = []
+        for treated in (given, Treated(given.code * 0, given.arm, ~present)):
+            with torch.no_grad():
+                expected = Forecast(*(part.mean(0) for part in predictor.by_member(portrait, treated.code)))
+                score = family.score(expected, now.outcome)
+            trait = predictor.trait(portrait, present, treated, score, present)
+            drawn = trait.mean + trait.variance.sqrt() * torch.randn_like(trait.mean)
+            unit_belief: Normal = predictor.belief(
+                portrait, present, trait._replace(mean=drawn, variance=drawn * 0), given.code
+            )
+            answers.append(family.expectation(forecast, unit_belief))
+        errors = (((answer - now.outcome) / unit) ** 2 for answer in [*answers, forecast.mean, forecast.mean])
+        return torch.stack([weight * error for weight, error in zip(PAPER_WEIGHTS, errors, strict=True)]).sum(
+            0
+        )[None]
+
+    return loss

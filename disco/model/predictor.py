@@ -1,0 +1,130 @@
+"""Abduction, action and reduction (Algorithm 2) on tensors. Every score comes from here."""
+
+from typing import NamedTuple
+
+import torch
+from pydantic import BaseModel
+from torch import Tensor, nn
+
+from disco.model.encoding import Basis, Encoder, Input
+from disco.model.families import Family, Forecast, Normal, Score, family_of
+from disco.model.networks import AbductionNet, ActionNet, Trait
+from disco.model.treatments import TreatmentCoder
+from disco.profile import Profile
+
+
+class Blueprint(BaseModel, frozen=True):
+    """All that is needed to build the networks again."""
+
+    profile: Profile
+    inputs: tuple[Input, ...]
+    members: int
+
+
+class Treated(NamedTuple):
+    code: Tensor  # (width, rows)
+    arm: Tensor  # the position of the arm, or of the nearest offer
+    known: Tensor
+
+
+class Users(NamedTuple):
+    """What x says about each row."""
+
+    portrait: Tensor
+    has_x: Tensor
+    forecasts: Forecast  # (arms, rows), calibrated
+    correction: Tensor  # what calibration added to the means
+
+
+class Predictor(nn.Module):
+    shares: Tensor
+    average_effects: Tensor
+    slope: Tensor
+    shifts: Tensor
+    population_means: Tensor
+    arm_codes: Tensor
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__()
+        profile = blueprint.profile
+        self.blueprint = blueprint
+        self.encoder = Encoder(profile.features, blueprint.inputs)
+        self.coder = TreatmentCoder(profile.treatment)
+        self.family: Family = family_of(profile.outcome)
+        self.basis = Basis(blueprint.inputs, self.encoder)
+        t_width, arms = self.coder.arm_codes.shape
+        self.abduction = AbductionNet(blueprint.members, len(blueprint.inputs), t_width)
+        self.action = ActionNet(blueprint.members, t_width)
+        self.register_buffer("arm_codes", self.coder.arm_codes, persistent=False)
+        # Calibration, which changes nothing until `calibrate` sets it.
+        self.register_buffer("shares", torch.full((arms, 1), 1 / arms))
+        self.register_buffer("average_effects", torch.zeros(arms, 1))
+        self.register_buffer("slope", torch.ones(()))
+        self.register_buffer("shifts", torch.zeros(arms, 1))
+        self.register_buffer("population_means", torch.zeros(arms, 1))
+
+    @property
+    def device(self) -> torch.device:
+        return self.slope.device
+
+    def portrait(self, values: Tensor) -> Tensor:
+        portrait: Tensor = self.abduction.portraitist(self.basis(values))
+        return portrait
+
+    def by_member(self, portrait: Tensor, code: Tensor) -> Forecast:
+        return self.family.forecast(self.action.mechanism(portrait, code))
+
+    def by_arm(self, portrait: Tensor) -> Forecast:
+        """(arms, members, rows), before calibration."""
+        forecasts = [self.by_member(portrait, code) for code in self.arm_codes.split(1, dim=1)]
+        return Forecast(*(torch.stack(parts) for parts in zip(*forecasts, strict=True)))
+
+    def outcomes(self, portrait: Tensor) -> Tensor:
+        """Layer 2: (arms, rows)."""
+        means = [self.by_member(portrait, code).mean.mean(0) for code in self.arm_codes.split(1, dim=1)]
+        return self.calibrated(torch.stack(means))
+
+    def users(self, values: Tensor, has_x: Tensor) -> Users:
+        portrait = self.portrait(values)
+        portrait = torch.where(has_x, portrait, self.abduction.absent_x)
+        raw = Forecast(*(part.mean(1) for part in self.by_arm(portrait)))
+        mean = torch.where(has_x, self.calibrated(raw.mean), self.population_means)
+        return Users(portrait, has_x, raw._replace(mean=mean), mean - raw.mean)
+
+    def calibrated(self, means: Tensor) -> Tensor:
+        means = means + self.shifts * self.family.lever(means)
+        centre = (self.shares * means).sum(0)
+        means = centre + torch.lerp(self.average_effects, means - centre, self.slope)
+        # Moving all arms together keeps an outcome in range without changing an uplift.
+        lowest, highest = self.family.bounds
+        means = means + (lowest - means.amin(0)).clamp_min(0) - (means.amax(0) - highest).clamp_min(0)
+        return means.clamp(lowest, highest)
+
+    def forecast(self, users: Users, treated: Treated) -> Forecast:
+        """Layer 1: the distribution at each row's own treatment, or at the average one where it has none."""
+        raw = Forecast(*(part.mean(0) for part in self.by_member(users.portrait, treated.code)))
+        correction = torch.where(
+            treated.known,
+            users.correction.gather(0, treated.arm[None])[0],
+            (self.shares * users.correction).sum(0),
+        )
+        return raw._replace(mean=(raw.mean + correction).clamp(*self.family.bounds))
+
+    def trait(self, portrait: Tensor, has_x: Tensor, treated: Treated, score: Score, has_y: Tensor) -> Trait:
+        """The trait's posterior: the exact update for a normal score, and what the network adds to it."""
+        portrait = self.abduction.standardise(portrait, has_x)
+        loadings = self.action.loadings(portrait, has_x, treated.code)
+        surprise, doubt = score.moments()
+        signs = torch.stack([surprise, surprise.abs(), surprise.tanh(), doubt, (~has_x).float()]).clamp(-8, 8)
+        reader = self.abduction.reader
+        shift, log_stretch = reader(
+            portrait, treated.code, treated.known, torch.where(has_y, signs, reader.absent_y)
+        )
+        variance = (1 - loadings**2 * (1 - doubt) * has_y) * torch.exp(2 * log_stretch.clamp(-3, 2))
+        return Trait(loadings * surprise * has_y + shift, variance)
+
+    def belief(self, portrait: Tensor, has_x: Tensor, trait: Trait, code: Tensor) -> Normal:
+        """Layer 3: the distribution of the score on a re-run under `code`, with fresh luck."""
+        loadings = self.action.loadings(self.abduction.standardise(portrait, has_x), has_x, code)
+        variance = 1 + (loadings**2 * (trait.variance - 1)).sum(0)
+        return Normal((loadings * trait.mean).sum(0), variance.clamp_min(1e-4).sqrt())

@@ -1,0 +1,84 @@
+"""The model's columns in the published tables."""
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from disco import columns
+from disco.labels import as_numbers
+from disco.model import scoring
+from disco.model.api import DiscoModel
+from disco.model.encoding import Table
+from disco.model.examples import read_treatment
+from disco.model.posterior import Evidence, Posterior
+from disco.model.predictor import Treated
+
+
+def score_columns(model: DiscoModel, table: Table) -> dict[str, np.ndarray]:
+    outcomes = model.outcomes(table)
+    uplifts = scoring.uplifts(model.predictor, outcomes)
+    return _by_arm("outcome", model.arms, outcomes.T) | _by_arm("uplift", model.arms[1:], uplifts.T)
+
+
+def counterfactual_columns(model: DiscoModel, latest: pa.Table) -> dict[str, np.ndarray | pa.Array]:
+    """From the prepared `latest` table. An arm that the model never saw counts as no evidence."""
+    evidence = _evidence(model, latest)
+    estimate, all_luck, all_trait, same_again = np.split(
+        scoring.ask(model.predictor, evidence, _reruns), np.arange(1, 4) * len(model.arms)
+    )
+    published: dict[str, np.ndarray | pa.Array] = {
+        "observed_arm": latest[columns.ARM].combine_chunks(),
+        "observed_outcome": latest[columns.OUTCOME].combine_chunks(),
+        **_by_arm("counterfactual", model.arms, estimate),
+        **_by_arm("all_luck", model.arms, all_luck),
+        **_by_arm("all_trait", model.arms, all_trait),
+    }
+    if model.profile.outcome.binary:
+        known, offered = evidence.treated.known.numpy(), evidence.treated.arm.numpy() > 0
+        happened = evidence.outcome.numpy() == 1
+        published |= {
+            "p_consistency": pa.array(np.where(happened, same_again[0], 1 - same_again[0]), mask=~known),
+            "p_necessity": pa.array(1 - estimate[0], mask=~(known & offered & happened)),
+            "p_sufficiency": pa.array(estimate[1:].max(0), mask=~(known & ~offered & ~happened)),
+        }
+    return published
+
+
+def next_outcome_forecasts(model: DiscoModel, pairs: pa.Table) -> dict[str, np.ndarray]:
+    """Three forecasts of each prepared exposure's next outcome: Layer 3, consistency, and Layer 2."""
+    predictor = model.predictor
+    following = read_treatment(predictor, pairs, following=True, strict=False)
+
+    def forecasts(posterior: Posterior, rows: slice) -> Tensor:
+        treated = Treated(*(part[..., rows].to(predictor.device) for part in following))
+        layer_2 = predictor.forecast(posterior.users, treated)
+        # Consistency: the same outcome again, plus the uplift of a change of arm.
+        repeated = (posterior.evidence.outcome + layer_2.mean - posterior.factual.mean).clamp(
+            *predictor.family.bounds
+        )
+        return torch.stack(
+            [posterior.rerun(treated), torch.where(posterior.has_y, repeated, layer_2.mean), layer_2.mean]
+        )
+
+    answers = scoring.ask(predictor, _evidence(model, pairs), forecasts)
+    return dict(zip(("model", "it_repeats", "ignore_it"), answers, strict=True))
+
+
+def _evidence(model: DiscoModel, prepared: pa.Table) -> Evidence:
+    predictor = model.predictor
+    treated = read_treatment(predictor, prepared, strict=False)
+    outcome = torch.tensor(as_numbers(columns.OUTCOME, prepared[columns.OUTCOME]), dtype=torch.float32)
+    everyone = torch.ones_like(treated.known)
+    return Evidence(
+        predictor.encoder(prepared), everyone, treated, outcome.masked_fill(~treated.known, torch.nan)
+    )
+
+
+def _reruns(posterior: Posterior, _: slice) -> Tensor:
+    same_again = posterior.rerun(posterior.evidence.treated)[None]
+    return torch.cat([posterior.expectation(), posterior.all_luck(), posterior.all_trait(), same_again])
+
+
+def _by_arm(name: str, arms: tuple[str, ...], values: np.ndarray) -> dict[str, np.ndarray]:
+    return {f"{name}_{columns.suffix(arm)}": column for arm, column in zip(arms, values, strict=True)}

@@ -1,0 +1,89 @@
+"""Tables in, arrays out, in chunks that stay in the processor's cache."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from disco.errors import DataError
+from disco.labels import Column, as_numbers
+from disco.model.encoding import Table
+from disco.model.posterior import Evidence, Posterior
+from disco.model.predictor import Predictor, Treated
+
+CHUNK_ROWS = {"cpu": 4096, "cuda": 1 << 20}
+
+
+def column_names(table: Table) -> list[str]:
+    return list(table.columns if isinstance(table, pd.DataFrame) else table.column_names)
+
+
+def require(table: Table, names: Sequence[str]) -> None:
+    present = set(column_names(table))
+    if missing := [name for name in names if name not in present]:
+        raise DataError(
+            f"The table lacks the column{'s' * (len(missing) > 1)} {', '.join(map(repr, missing))}."
+        )
+
+
+@torch.inference_mode()
+def outcomes(predictor: Predictor, table: Table) -> np.ndarray:
+    """Layer 2: (rows, arms)."""
+    require(table, [name for name, _ in predictor.encoder.slots])
+    values = predictor.encoder(table)
+    means = torch.empty(len(predictor.shifts), len(table))
+    for rows in _chunks(predictor, len(table)):
+        means[:, rows] = predictor.outcomes(predictor.portrait(values[:, rows].to(predictor.device)))
+    return means.numpy().T
+
+
+def uplifts(predictor: Predictor, outcomes: np.ndarray) -> np.ndarray:
+    """(rows, offers)."""
+    if predictor.slope == 0:
+        # Subtraction would leave differences of rounding, which a ranking would take for segments.
+        effects = predictor.average_effects.cpu().numpy().T
+        return np.repeat(effects[:, 1:] - effects[:, :1], len(outcomes), axis=0)
+    return np.asarray(outcomes[:, 1:] - outcomes[:, :1])
+
+
+def evidence(predictor: Predictor, table: Table) -> Evidence:
+    """Whatever the table holds of x, t and y."""
+    profile, present, rows = predictor.blueprint.profile, set(column_names(table)), len(table)
+    treatment, outcome = profile.treatment.columns, profile.outcome.name
+    has_x = any(feature.name in present for feature in profile.features) or not predictor.encoder.slots
+    if has_x:
+        require(table, [name for name, _ in predictor.encoder.slots])
+    if present & set(treatment):
+        require(table, treatment)
+    gaps = pd.Series(np.full(rows, np.nan))
+    t: list[Column] = [table[name] if name in present else gaps for name in treatment]
+    y = as_numbers(outcome, table[outcome] if outcome in present else gaps)
+    if profile.outcome.binary and (odd := ~np.isnan(y) & (y != 0) & (y != 1)).any():
+        raise DataError(
+            f"{profile.outcome.name!r} was 0 or 1 in training, but {odd.sum():,} rows hold other values."
+        )
+    return Evidence(
+        predictor.encoder(table) if has_x else torch.zeros(len(predictor.encoder.slots), rows),
+        torch.full((rows,), has_x),
+        Treated(*predictor.coder(t)),
+        torch.tensor(y, dtype=torch.float32),
+    )
+
+
+@torch.inference_mode()
+def ask(
+    predictor: Predictor, evidence: Evidence, question: Callable[[Posterior, slice], Tensor]
+) -> np.ndarray:
+    """Puts a question to each chunk's posterior. Rows are on the answer's last axis."""
+    answers = [
+        question(Posterior(predictor, evidence.part(rows, predictor.device)), rows).cpu()
+        for rows in _chunks(predictor, len(evidence.outcome))
+    ]
+    return torch.cat(answers, dim=-1).numpy()
+
+
+def _chunks(predictor: Predictor, rows: int) -> Iterator[slice]:
+    size = CHUNK_ROWS[predictor.device.type]
+    return (slice(start, start + size) for start in range(0, max(rows, 1), size))

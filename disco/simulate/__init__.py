@@ -1,0 +1,1 @@
+"""Simulated experiments whose true answers are known."""
