@@ -21,7 +21,7 @@ class ParquetFiles(ray.data.Datasource):
     """A task for each file. `ray.data.read_parquet` starts actors to plan each job, which takes seconds."""
 
     def __init__(self, files: Sequence[Path], columns: Sequence[str] | None) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.files, self.columns = files, columns
 
     def estimate_inmemory_data_size(self) -> None:
@@ -45,9 +45,10 @@ def read_file(file: Path, columns: Sequence[str] | None) -> Iterator[pa.Table]:
 def read(folder: Path, columns: Sequence[str] | None = None, cpus: float = 1) -> ray.data.Dataset:
     """The folder's rows, lazily. Each task that reads them reserves `cpus`."""
     files = parquet_files(folder)
-    return ray.data.read_datasource(
+    rows: ray.data.Dataset = ray.data.read_datasource(
         ParquetFiles(files, columns), override_num_blocks=len(files), num_cpus=cpus
     )
+    return rows
 
 
 def count_rows(folder: Path) -> int:

@@ -68,7 +68,7 @@ def _start_embedded_ray(scratch: Path) -> None:
     try:
         ray.init(
             address="local",
-            num_cpus=max(2, get_num_cpus()),  # a training worker and the task that feeds it
+            num_cpus=max(2, int(get_num_cpus())),  # a training worker and the task that feeds it
             include_dashboard=False,
             runtime_env={"env_vars": {"HOME": home}},
             _temp_dir=str(scratch),

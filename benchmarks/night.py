@@ -1,0 +1,104 @@
+"""Times each stage of a whole night, and watches its memory.
+
+    python -m benchmarks.night --users 10_000_000 --exposures 2_000_000 --features 50
+
+Memory is the peak of the summed proportional set sizes, so pages that processes share count once.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
+from scipy.special import expit
+
+ARMS = np.array(["none", "small", "large"])
+USERS_PER_FILE = 500_000
+
+
+def write_tables(folder: Path, users: int, exposures: int, features: int) -> Path:
+    """Returns the config. The first few features set the outcome and the effects, and the rest are noise."""
+    random = np.random.default_rng(0)
+    names = [f"x{position}" for position in range(features)]
+    for table in ("users", "exposures"):
+        (folder / table).mkdir()
+    for start in range(0, users, USERS_PER_FILE):
+        ids = np.arange(start, min(start + USERS_PER_FILE, users))
+        x = random.standard_normal((features, len(ids)), dtype=np.float32)
+        pq.write_table(
+            pa.table([ids, *x], ["user_id", *names]),
+            folder / "users" / f"{start}.parquet",
+            use_dictionary=False,
+        )
+        exposed = random.choice(len(ids), len(ids) * exposures // users, replace=False)
+        arm = random.integers(len(ARMS), size=len(exposed))
+        chance = expit(x[0, exposed] - 1 + 0.5 * arm * expit(2 * x[1, exposed] + x[2, exposed]))
+        log = {"user_id": ids[exposed], "coupon": ARMS[arm], "retained": random.random(len(arm)) < chance}
+        pq.write_table(pa.table(log), folder / "exposures" / f"{start}.parquet")
+    config = folder / "night.toml"
+    config.write_text(
+        f"""
+        name = "benchmark"
+        output = "out"
+        features = {json.dumps(names)}
+        users = {{ path = "users" }}
+        budget = {{ total = {users // 2}, cost = {{ small = 2, large = 5 }} }}
+        [exposures]
+        path = "exposures"
+        treatment = "coupon"
+        control = "none"
+        outcome = "retained"
+        user_id = "user_id"
+        """
+    )
+    return config
+
+
+def gigabytes(process: psutil.Process) -> float:
+    with suppress(psutil.NoSuchProcess):
+        return process.memory_full_info().pss / 1e9
+    return 0.0
+
+
+def measure(config: Path) -> None:
+    """The command's own lines give each stage's time; its log says which stage a sample belongs to."""
+    peaks: dict[str, np.ndarray] = {}
+    started = time.monotonic()
+    driver = psutil.Popen([Path(sys.executable).with_name("disco"), "run", config], stdout=subprocess.DEVNULL)
+    while driver.poll() is None:
+        lines = [line for log in config.parent.glob("out/logs/*") for line in log.read_text().splitlines()]
+        stage = next((line.split()[-2] for line in reversed(lines) if " disco: " in line), "start")
+        with suppress(psutil.NoSuchProcess):
+            own = gigabytes(driver)
+            sample = np.array([own + sum(map(gigabytes, driver.children(recursive=True))), own])
+            peaks[stage] = np.maximum(peaks.get(stage, sample), sample)
+        time.sleep(1)
+    if driver.returncode:
+        sys.exit(driver.returncode)
+
+    print(f"\nThe night took {time.monotonic() - started:.0f} s on {psutil.cpu_count()} cores.\n")
+    print("| Stage | All processes, GB | Driver, GB |\n|---|---|---|")
+    for stage, (total, own) in (peaks | {"whole night": np.max(list(peaks.values()), axis=0)}).items():
+        print(f"| {stage} | {total:.1f} | {own:.2f} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--users", type=int, default=1_000_000)
+    parser.add_argument("--exposures", type=int, default=200_000, help="at most one for each user")
+    parser.add_argument("--features", type=int, default=50, help="at least 3")
+    size = parser.parse_args()
+    with TemporaryDirectory() as folder:
+        measure(write_tables(Path(folder), size.users, size.exposures, size.features))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,57 @@
+"""The demo's tables and config."""
+
+from datetime import date
+from pathlib import Path
+
+from disco.errors import ConfigError
+from disco.simulate.platform import OUTCOME_WINDOW_DAYS, simulate_platform
+
+CONFIG = f"""\
+# Written by `disco demo`. Copy it, point it at your own tables, and run `disco run CONFIG`.
+name = "demo-coupons"          # the MLflow experiment and registered model
+output = "."                   # paths start at this file
+features = ["orders_90d", "days_since_order", "basket", "tenure_days", "distance_km", "city"]
+
+[exposures]                    # a row for each offer made, control included
+path = "exposures.parquet"
+treatment = "coupon"
+control = "none"
+outcome = "retained"
+user_id = "user_id"
+time = "assigned_at"
+propensity = "propensity"      # the logged probability of the coupon received
+outcome_window_days = {OUTCOME_WINDOW_DAYS}        # younger rows have no outcome yet
+
+[users]                        # dated snapshots of every user's features
+path = "users.parquet"
+time = "snapshot_at"
+eligible = "opted_in"
+
+[budget]
+total = 20000
+cost = {{ small = 2, large = 5, "free delivery" = 3 }}
+explore = 0.05                 # the share of users who get a random arm, to learn from tomorrow
+"""
+
+
+def write_demo(folder: Path, today: date, users: int = 20_000) -> Path:
+    """Returns the config's path. Tables that are already right are left alone, so that a rerun resumes."""
+    platform = simulate_platform(today, users)
+    config = folder.absolute() / "disco.toml"
+    tables = {
+        "users.parquet": platform.users.to_parquet(index=False),
+        "exposures.parquet": platform.exposures.to_parquet(index=False),
+    }
+    is_ours = (
+        config.read_text() == CONFIG
+        if config.exists()
+        else not any((folder / name).exists() for name in (*tables, "latest.json"))
+    )
+    if not is_ours:
+        raise ConfigError(f"{folder} holds files that the demo would overwrite. Choose another --output.")
+    folder.mkdir(parents=True, exist_ok=True)
+    config.write_text(CONFIG)
+    for name, content in tables.items():
+        if not (folder / name).exists() or (folder / name).read_bytes() != content:
+            (folder / name).write_bytes(content)
+    return config

@@ -1,0 +1,1 @@
+"""One night: its stages, their working files, and what it publishes."""

@@ -1,0 +1,131 @@
+"""The stages that make and judge tonight's model: train, evaluate and promote."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from disco.decisions.promotion import decide
+from disco.decisions.records import Decision, Evaluation
+from disco.errors import DiscoError
+from disco_pipelines.night.context import Night
+from disco_pipelines.night.status import explain
+from disco_pipelines.night.tables import prepare, validate
+from disco_pipelines.night.workspace import once, read_record, write_record
+from disco_pipelines.registry.versions import Version
+
+
+class Failure(BaseModel):
+    """Why there is no challenger. The champion scores anyway, and the night ends with this error."""
+
+    message: str
+    exit_code: int = 1
+
+
+def failure(night: Night) -> Failure | None:
+    return read_record(_failure_file(night), Failure)
+
+
+def _failure_file(night: Night) -> Path:
+    return night.work / f"failure-{night.model_fingerprint}.json"
+
+
+@contextmanager
+def _attempt(night: Night, stage: str) -> Iterator[None]:
+    """Counts as failed from the start, because a process that is killed cannot say so afterwards."""
+    write_record(_failure_file(night), Failure(message=f"`disco {stage}` was stopped before it finished."))
+    try:
+        yield
+    except Exception as error:
+        code = error.exit_code if isinstance(error, DiscoError) else 1
+        write_record(_failure_file(night), Failure(message=explain(error), exit_code=code))
+        night.run.end(succeeded=False)
+        raise
+    _failure_file(night).unlink()
+
+
+def train(night: Night) -> Version:
+    if challenger := night.challenger():
+        return challenger
+    profile, prepared = validate(night), prepare(night)
+    with _attempt(night, "train"), night.display.stage("train") as line:
+        from disco_pipelines.registry.packaging import log_model
+        from disco_pipelines.training import TrainingJob
+
+        night.start_ray()
+        folder = night.folder("train", night.model_fingerprint)
+        folder.mkdir(exist_ok=True)
+        job = TrainingJob(night.prepared / "exposures", profile, night.config.model, folder)
+        line.fraction = job.fraction
+        weights = job.run(night.config.train)
+
+        night.run.log_losses(job.history())
+        night.run.log_text("profile.json", profile.model_dump_json())
+        night.run.tag("weights", " ".join(digest[:16] for digest in weights))
+        model = log_model(night.run.id, job.model, prepared.feature_types)
+        challenger = night.registry.register(
+            night.run, model, night.model_fingerprint, night.as_of, prepared.split
+        )
+        workers = "1 worker" if len(weights) == 1 else f"{len(weights)} workers"
+        line.result = f"version {challenger.number}, from {profile.rows:,} rows on {workers}"
+    return challenger
+
+
+def opponent(night: Night, challenger: Version) -> Version | None:
+    """The champion that the challenger was judged against, or is about to be."""
+    if challenger.decision:
+        return night.registry.version(challenger.compared_with)
+    champion = night.champion()
+    crowned_before_a_crash = champion and champion.number == challenger.number
+    return night.registry.version(challenger.replaces) if crowned_before_a_crash else champion
+
+
+def evaluate(night: Night) -> Evaluation:
+    challenger = train(night)
+    champion, prepared = opponent(night, challenger), prepare(night)
+
+    def work(_: Path) -> Evaluation:
+        with _attempt(night, "evaluate"), night.display.stage("evaluate") as line:
+            from disco_pipelines.evaluation import evaluate as evaluate_models
+            from disco_pipelines.report import uplift_figures
+            from disco_pipelines.scoring import load_model
+
+            night.start_ray()
+            evaluation = evaluate_models(
+                night.prepared / "exposures",
+                load_model(night.saved_model(challenger)),
+                load_model(night.saved_model(champion)) if champion else None,
+                night.config,
+                same_split=champion is None or champion.split == prepared.split,
+            )
+            night.run.log_metrics(evaluation.metrics())
+            for suffix, figure in uplift_figures(evaluation).items():
+                night.run.log_figure(f"uplift_curves/{suffix}.png", figure)
+            line.result = f"{evaluation.rows:,} held-out rows"
+            return evaluation
+
+    budget = night.config.model_dump(include={"budget"})
+    return once(
+        night.folder("evaluate", challenger.source, champion and champion.source, budget), Evaluation, work
+    )
+
+
+def promote(night: Night, force: bool = False) -> Decision:
+    challenger = train(night)
+    if challenger.decision and (challenger.decision.promote or not force):
+        return challenger.decision
+    champion, evaluation = opponent(night, challenger), evaluate(night)
+    with _attempt(night, "promote"), night.display.stage("promote") as line:
+        age = (night.as_of - champion.as_of).days if champion else None
+        decision = challenger.decision or decide(evaluation, age, night.config.promotion)
+        forced = force and not decision.promote
+        if forced:
+            overridden = (f"Overridden: {reason}" for reason in decision.reasons)
+            decision = Decision(promote=True, reasons=("It was promoted with --force.", *overridden))
+        # The alias moves first: a rerun after a crash here finds no decision, and makes the same one again.
+        if decision.promote and not night.is_backfill:
+            night.registry.crown(challenger)
+        night.registry.record(challenger, decision, champion, forced)
+        line.result = f"version {challenger.number} is {'' if decision.promote else 'not '}promoted"
+    return decision

@@ -1,0 +1,231 @@
+"""The stages that turn the champion into tonight's results: score, allocate and publish."""
+
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from disco.columns import suffix
+from disco.decisions.records import Allocation, Evaluation
+from disco.errors import DiscoError
+from disco_pipelines.night import challenger as judging
+from disco_pipelines.night import publishing
+from disco_pipelines.night.context import Night
+from disco_pipelines.night.publishing import Manifest
+from disco_pipelines.night.tables import gate, prepare
+from disco_pipelines.night.workspace import digest, once
+from disco_pipelines.registry.versions import Version
+
+
+class Scoring(BaseModel):
+    rows: dict[str, int]  # for each table written
+    warnings: tuple[str, ...]
+
+
+def scoring_model(night: Night) -> Version | None:
+    challenger = night.challenger()
+    if night.is_backfill and challenger and challenger.decision and challenger.decision.promote:
+        return challenger
+    return night.champion()
+
+
+def _usable_model(night: Night) -> Version:
+    gate(night)
+    model = scoring_model(night)
+    if model is None:
+        challenger = night.challenger()
+        reasons = (
+            challenger.decision.reasons
+            if challenger and challenger.decision
+            else ("Run `disco promote` first.",)
+        )
+        raise DiscoError(" ".join(("There is no champion to score with.", *reasons)))
+    profile = night.registry.profile(model)
+    missing = [feature.name for feature in profile.features if feature.name not in night.config.features]
+    if missing:
+        raise DiscoError(
+            f"The champion, version {model.number}, needs features that the config lacks: {missing}."
+        )
+    if profile.outcome.name != night.config.exposures.outcome:
+        raise DiscoError(
+            f"The champion, version {model.number}, predicts another outcome: {profile.outcome.name!r}."
+        )
+    return model
+
+
+def _score_folder(night: Night, model: Version) -> Path:
+    return night.folder("score", model.source, night.config.score.device)
+
+
+def _allocate_folder(night: Night, model: Version) -> Path:
+    return night.folder("allocate", model.source, night.fingerprint)
+
+
+def score(night: Night) -> Scoring:
+    model = _usable_model(night)
+
+    def work(folder: Path) -> Scoring:
+        with night.display.stage("score") as line:
+            from disco_pipelines.batches import parquet_files
+            from disco_pipelines.scoring import Scorer
+
+            night.start_ray()
+            config, population, latest = (
+                night.config,
+                night.prepared / "population",
+                night.prepared / "latest",
+            )
+            files = len(parquet_files(population)) + len(parquet_files(latest))  # one comes out for each
+            line.fraction = lambda: len(list(folder.glob("*/*.parquet"))) / files
+            eligibility = bool(config.users and config.users.eligible)
+            scorer = Scorer(night.saved_model(model), model.number, night.as_of, eligibility)
+            rows = {"scores": scorer.write_scores(population, folder / "scores", config.score.device)}
+            line.result = f"{rows['scores']:,} users, by version {model.number}"
+            if obstacle := _obstacle_to_counterfactuals(night, model):
+                return Scoring(rows=rows, warnings=(f"There are no counterfactuals, because {obstacle}.",))
+            rows["counterfactuals"] = scorer.write_counterfactuals(
+                latest, folder / "counterfactuals", config.score.device
+            )
+            return Scoring(rows=rows, warnings=())
+
+    return once(_score_folder(night, model), Scoring, work)
+
+
+def _obstacle_to_counterfactuals(night: Night, model: Version) -> str | None:
+    tonight = prepare(night).profile
+    if tonight is None or gate(night).training_faults:
+        return "the exposures were refused"
+    known = night.registry.profile(model).treatment
+    if unknown := [arm for arm in tonight.treatment.arms if arm not in known.arms and not known.doses]:
+        return f"version {model.number} never saw the arms {unknown}"
+    return None
+
+
+def allocate(night: Night) -> Allocation | None:
+    score(night)
+    model = _usable_model(night)
+
+    def work(folder: Path) -> Allocation:
+        with night.display.stage("allocate") as line:
+            from disco_pipelines.allocation import allocate as allocate_budget
+
+            night.start_ray()
+            scores, treatment = (
+                _score_folder(night, model) / "scores",
+                night.registry.profile(model).treatment,
+            )
+            given = allocate_budget(scores, folder / "assignments", treatment, night.config, night.as_of)
+            line.result = f"expected spend {given.spend:,.0f} of {given.total:,.0f}"
+            return given
+
+    return once(_allocate_folder(night, model), Allocation, work) if night.config.budget else None
+
+
+def finished(night: Night) -> Manifest | None:
+    """What this input and config have already published, unless a rerun would now do better."""
+    challenger, model = night.challenger(), scoring_model(night)
+    if not (challenger and challenger.decision and model):
+        return None
+    wanted = night.fingerprint, challenger.number, model.number, challenger.decision.reasons
+    candidates = (
+        publishing.published_for(night.output, night.as_of)
+        if night.is_backfill
+        else [publishing.latest(night.output)]
+    )
+    for found in candidates:
+        if (
+            found
+            and (found.fingerprint, found.challenger_version, found.model_version, found.reasons) == wanted
+        ):
+            return found
+    return None
+
+
+def publish(night: Night) -> Manifest:
+    if done := finished(night):
+        return done
+    model, scoring, allocation = _usable_model(night), score(night), allocate(night)
+    challenger = night.challenger()
+    decision = challenger.decision if challenger else None
+    judged = challenger.number if challenger and decision else None
+    promoted = model.number == judged
+    evaluation, metrics = _evidence(night, model) if challenger and decision else (None, {})
+    warnings = scoring.warnings if decision else (_why_no_challenger(night), *scoring.warnings)
+
+    with night.display.stage("publish") as line:
+        from disco_pipelines.report import render
+        from disco_pipelines.scoring import load_model
+
+        loaded = load_model(night.saved_model(model))
+        report = render(
+            config=night.config,
+            as_of=night.as_of,
+            model_version=model.number,
+            profile=loaded.profile,
+            findings=loaded.findings,
+            evaluation=evaluation,
+            decision=decision,
+            promoted=promoted,
+            allocation=allocation,
+            gate=gate(night),
+            left_out=prepare(night).left_out,
+            warnings=warnings,
+        )
+        tables = {name: _score_folder(night, model) / name for name in scoring.rows}
+        rows = dict(scoring.rows)
+        if allocation:
+            tables["assignments"] = _allocate_folder(night, model) / "assignments"
+            rows["assignments"] = allocation.users
+        folder = f"nights/{night.as_of}-{digest(night.fingerprint, model.source, judged, decision, warnings)}"
+        manifest = Manifest(
+            as_of=night.as_of,
+            model_version=model.number,
+            promoted=promoted,
+            challenger_version=judged,
+            reasons=decision.reasons if decision else (),
+            warnings=warnings,
+            notices=tuple(gate(night).notices),
+            report=f"{folder}/{publishing.REPORT}",
+            tables={name: f"{folder}/{name}" for name in tables},
+            rows=rows,
+            arms={arm: suffix(arm) for arm in loaded.arms},
+            metrics=metrics,
+            findings=loaded.findings.model_dump(),
+            budget=allocation.model_dump(include={"total", "spend", "gain"}) if allocation else None,
+            fingerprint=night.fingerprint,
+        )
+        night.run.log_text(publishing.REPORT, report)
+        night.run.end(succeeded=night_error(night) is None)
+        publishing.publish_folder(night.output, manifest, tables, report)
+        if not night.is_backfill:
+            publishing.point_latest_at(night.output, manifest)
+        line.result = folder + (" (a backfill: latest.json is unchanged)" if night.is_backfill else "")
+    return manifest
+
+
+def _evidence(night: Night, model: Version) -> tuple[Evaluation | None, dict[str, float]]:
+    """Tonight's evaluation, if it measured the model that scores, and that model's figures."""
+    challenger = judging.train(night)
+    if model.number == challenger.number:
+        evaluation = judging.evaluate(night)
+        return evaluation, evaluation.metrics()
+    if model.number == challenger.compared_with:
+        evaluation = judging.evaluate(night)
+        return evaluation, evaluation.champion.metrics() if evaluation.champion else {}
+    return None, {}
+
+
+def night_error(night: Night) -> judging.Failure | None:
+    """Why the night must end in an error, even though the champion has scored."""
+    challenger = night.challenger()
+    if challenger and challenger.decision:
+        return None
+    if faults := gate(night).training_faults:
+        return judging.Failure(message="\n- ".join(["The exposures were refused:", *faults]), exit_code=3)
+    return judging.failure(night)
+
+
+def _why_no_challenger(night: Night) -> str:
+    error = night_error(night)
+    return (
+        f"Training failed, so the champion scored. {error.message}" if error else "No challenger was judged."
+    )

@@ -1,0 +1,73 @@
+"""The stages that run on Spark: prepare and validate.
+
+Here and in the other stages, a stage first runs any earlier stage that it needs, and does nothing if it is
+done. Each imports its engine late, so that a command pays only for the engines that it uses.
+"""
+
+from pathlib import Path
+
+from disco.checks import GateResult
+from disco.errors import DataError
+from disco.preparation import Preparation
+from disco.profile import Profile
+from disco_pipelines.night.context import Night
+from disco_pipelines.night.workspace import once, remove_older_work
+
+
+def prepare(night: Night) -> Preparation:
+    def work(folder: Path) -> Preparation:
+        with night.display.stage("prepare") as line:
+            from disco_jobs.prepare import prepare as prepare_tables
+
+            remove_older_work(night.work, night.as_of)
+            prepared = prepare_tables(night.spark(), night.config, night.as_of, folder)
+            line.result = f"{prepared.exposure_rows:,} exposures, {prepared.population_rows:,} users to score"
+            if left_out := prepared.logged_rows - prepared.exposure_rows:
+                line.result += f", {left_out:,} exposures left out"
+            return prepared
+
+    return once(night.prepared, Preparation, work)
+
+
+def gate(night: Night) -> GateResult:
+    """What validation found. It stops the night if the users to score are at fault."""
+    prepared = prepare(night)
+
+    def work(_: Path) -> GateResult:
+        with night.display.stage("validate") as line:
+            from disco_validation.gate import validate as validate_tables
+
+            result = validate_tables(night.spark(), night.config, night.prepared, prepared, _champions(night))
+            night.run.log_text("validation.json", result.model_dump_json(indent=2))
+            line.failed = bool(result.training_faults or result.scoring_faults)
+            night.run.tag("validation", "failed" if line.failed else "passed")
+            passed = sum(check.passed for check in result.checks)
+            line.result = f"{passed} of {len(result.checks)} checks passed"
+            return result
+
+    result = once(night.work / "validate", GateResult, work)
+    if result.scoring_faults:
+        raise _refusal(night, result)
+    if night.config.budget and prepared.profile and not result.training_faults:
+        profile = prepared.profile
+        night.config.budget.check(profile.treatment.arms, binary_outcome=profile.outcome.binary)
+    return result
+
+
+def validate(night: Night) -> Profile:
+    """Refuses any fault, and otherwise returns the profile of the rows to train on."""
+    result, profile = gate(night), prepare(night).profile
+    if result.training_faults or profile is None:
+        raise _refusal(night, result)
+    return profile
+
+
+def _champions(night: Night) -> Profile | None:
+    champion = night.champion()
+    return night.registry.profile(champion) if champion else None
+
+
+def _refusal(night: Night, result: GateResult) -> DataError:
+    night.run.end(succeeded=False)
+    faults = dict.fromkeys([*result.scoring_faults, *result.training_faults])
+    return DataError("\n- ".join(["The data was refused:", *faults]))

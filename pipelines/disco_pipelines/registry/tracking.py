@@ -1,0 +1,83 @@
+"""The MLflow run that holds what a night measured."""
+
+import json
+import math
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import mlflow
+from mlflow.entities import Metric, Param
+
+from disco.config import Config
+from disco_pipelines.redaction import redact
+
+LOGGED_SETTINGS = {"features", "categorical", "exposures", "users", "offers", "model", "train", "promotion"}
+
+
+def tracking_uri(config: Config) -> str:
+    return config.mlflow.tracking_uri or f"sqlite:///{Path(config.output) / 'mlflow.db'}"
+
+
+def connect(config: Config) -> mlflow.MlflowClient:
+    mlflow.set_tracking_uri(tracking_uri(config))
+    mlflow.set_registry_uri(tracking_uri(config))
+    return mlflow.MlflowClient()
+
+
+class Run:
+    """Every stage finds the night's run by its fingerprint, and the first one creates it."""
+
+    def __init__(self, config: Config, as_of: date, fingerprint: str) -> None:
+        self.client = connect(config)
+        experiment = self._experiment(config)
+        found = self.client.search_runs([experiment], f"tags.fingerprint = '{fingerprint}'", max_results=1)
+        tags = {"fingerprint": fingerprint, "as_of": str(as_of)}
+        run = found[0] if found else self.client.create_run(experiment, tags=tags, run_name=str(as_of))
+        self.id: str = run.info.run_id
+        if not run.data.params:
+            settings = _flatten(config.model_dump(include=LOGGED_SETTINGS, exclude_none=True))
+            self.client.log_batch(self.id, params=[Param(key, redact(value)) for key, value in settings])
+
+    def _experiment(self, config: Config) -> str:
+        if experiment := self.client.get_experiment_by_name(config.name):
+            return str(experiment.experiment_id)
+        # A server knows where artifacts go. A bare database would put them in the current folder.
+        served = tracking_uri(config).startswith(("http", "databricks"))
+        location = None if served else (Path(config.output) / "mlartifacts").as_uri()
+        return str(self.client.create_experiment(config.name, location))
+
+    def log_metrics(self, metrics: Mapping[str, float]) -> None:
+        self._log((name, value, 0) for name, value in metrics.items())
+
+    def log_losses(self, history: Iterable[Mapping[str, Any]]) -> None:
+        names = ("training_loss", "validation_loss")
+        self._log((name, entry[name], entry["round"]) for entry in history for name in names)
+
+    def _log(self, points: Iterable[tuple[str, float, int]]) -> None:
+        now = int(time.time() * 1000)
+        finite = [Metric(name, value, now, step) for name, value, step in points if math.isfinite(value)]
+        self.client.log_batch(self.id, metrics=finite)
+
+    def log_text(self, name: str, text: str) -> None:
+        self.client.log_text(self.id, text, name)
+
+    def log_figure(self, name: str, figure: Any) -> None:
+        self.client.log_figure(self.id, figure, name)
+
+    def tag(self, name: str, value: str) -> None:
+        self.client.set_tag(self.id, name, value)
+
+    def end(self, succeeded: bool) -> None:
+        self.client.set_terminated(self.id, "FINISHED" if succeeded else "FAILED")
+
+
+def _flatten(settings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    for name, value in settings.items():
+        # An offer's label is the user's own text, which MLflow may refuse as a key.
+        if isinstance(value, dict) and name != "offers":
+            yield from ((f"{name}.{key}", text) for key, text in _flatten(value))
+        else:
+            yield name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,130 @@
+"""The registered model's versions. The `champion` alias names the live one.
+
+A version's tags hold its decision, and the champion that it replaced, so the registry alone knows the history.
+"""
+
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import mlflow.artifacts
+from mlflow.entities.model_registry import ModelVersion
+from mlflow.exceptions import MlflowException
+
+from disco.config import Config
+from disco.decisions.records import Decision
+from disco.errors import DiscoError
+from disco.profile import Profile
+from disco_pipelines.registry.tracking import Run, connect
+
+CHAMPION, CHALLENGER = "champion", "challenger"
+
+
+@dataclass(frozen=True)
+class Version:
+    number: int
+    source: str  # unique, even across registries
+    run_id: str
+    as_of: date
+    split: str  # how the holdout was drawn when it trained
+    decision: Decision | None
+    compared_with: int | None
+    replaces: int | None
+
+    @classmethod
+    def of(cls, stored: ModelVersion) -> "Version":
+        tags = stored.tags
+        if "as_of" not in tags:
+            raise DiscoError(f"Version {stored.version} of {stored.name!r} was not registered by disco.")
+        reasons = tuple(tags.get("reasons", "").splitlines())
+        return cls(
+            number=int(stored.version),
+            source=str(stored.source),
+            run_id=str(stored.run_id),
+            as_of=date.fromisoformat(tags["as_of"]),
+            split=tags["split"],
+            decision=Decision(promote=tags["decision"] in ("promoted", "forced"), reasons=reasons)
+            if "decision" in tags
+            else None,
+            compared_with=int(tags["compared_with"]) if tags.get("compared_with") else None,
+            replaces=int(tags["replaces"]) if tags.get("replaces") else None,
+        )
+
+
+class Registry:
+    def __init__(self, config: Config) -> None:
+        self.client, self.name = connect(config), config.name
+
+    def version(self, number: int | None) -> Version | None:
+        return Version.of(self.client.get_model_version(self.name, str(number))) if number else None
+
+    def champion(self) -> Version | None:
+        aliases = self._aliases() or {}
+        return self.version(int(aliases.get(CHAMPION, 0)))
+
+    def champion_on(self, as_of: date) -> Version | None:
+        """The last champion that had seen nothing later than `as_of`."""
+        champion = self.champion()
+        while champion and champion.as_of > as_of:
+            champion = self.version(champion.replaces)
+        return champion
+
+    def newest(self, fingerprint: str) -> Version | None:
+        found = self.client.search_model_versions(f"tags.fingerprint = '{fingerprint}'")
+        own = (Version.of(stored) for stored in found if stored.name == self.name)
+        return max(own, key=lambda version: version.number, default=None)
+
+    def register(self, run: Run, model: Any, fingerprint: str, as_of: date, split: str) -> Version:
+        if self._aliases() is None:
+            self.client.create_registered_model(self.name)
+        tags = {"fingerprint": fingerprint, "as_of": str(as_of), "split": split}
+        stored = self.client.create_model_version(
+            self.name, model.model_uri, run.id, tags=tags, model_id=model.model_id
+        )
+        self.client.set_registered_model_alias(self.name, CHALLENGER, stored.version)
+        return Version.of(stored)
+
+    def crown(self, challenger: Version) -> None:
+        champion = self.champion()
+        if champion and champion.number != challenger.number:
+            self._tag(challenger, replaces=champion.number)
+        self.client.set_registered_model_alias(self.name, CHAMPION, str(challenger.number))
+
+    def record(self, challenger: Version, decision: Decision, opponent: Version | None, forced: bool) -> None:
+        verdict = "forced" if forced else "promoted" if decision.promote else "rejected"
+        if opponent:
+            self._tag(challenger, compared_with=opponent.number)
+        self._tag(challenger, reasons="\n".join(decision.reasons), decision=verdict)
+
+    def roll_back(self) -> tuple[Version, Version]:
+        """Returns the deposed champion and the restored one."""
+        champion = self.champion()
+        previous = self.version(champion.replaces) if champion else None
+        if not champion or not previous:
+            raise DiscoError(f"{self.name!r} has no earlier champion to restore.")
+        reason = f"Version {champion.number} was promoted, and then rolled back to version {previous.number}."
+        self.client.set_registered_model_alias(self.name, CHAMPION, str(previous.number))
+        self._tag(champion, reasons=reason, decision="rolled back")
+        return champion, previous
+
+    def profile(self, version: Version) -> Profile:
+        return Profile.model_validate_json(mlflow.artifacts.load_text(f"runs:/{version.run_id}/profile.json"))
+
+    def download(self, version: Version, folder: Path) -> Path:
+        """Returns the saved DiscoModel's folder, somewhere under `folder`."""
+        logged = mlflow.artifacts.download_artifacts(version.source, dst_path=str(folder))
+        return Path(logged) / "artifacts" / "model"
+
+    def _aliases(self) -> dict[str, str] | None:
+        """None before the model is first registered."""
+        try:
+            return dict(self.client.get_registered_model(self.name).aliases)
+        except MlflowException as error:
+            if error.error_code == "RESOURCE_DOES_NOT_EXIST":
+                return None
+            raise
+
+    def _tag(self, version: Version, **tags: object) -> None:
+        for key, value in tags.items():
+            self.client.set_model_version_tag(self.name, str(version.number), key, str(value))

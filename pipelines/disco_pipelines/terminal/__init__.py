@@ -1,0 +1,1 @@
+"""What the user sees: the command line, progress and summaries."""

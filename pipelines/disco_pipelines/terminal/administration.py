@@ -1,0 +1,68 @@
+"""The commands that run no stage: status, rollback and ui."""
+
+import os
+import sys
+from pathlib import Path
+
+from disco.config import Config
+from disco.errors import DiscoError
+from disco_pipelines.night import publishing
+from disco_pipelines.night.status import read_status
+from disco_pipelines.night.workspace import exclusive
+from disco_pipelines.redaction import redact
+from disco_pipelines.registry.tracking import tracking_uri
+from disco_pipelines.registry.versions import Registry
+from disco_pipelines.terminal.summary import summary
+
+ENDINGS = {
+    "running": "is running.",
+    "interrupted": "was interrupted. Run it again to resume.",
+    "succeeded": "succeeded.",
+    "failed": "failed.",
+}
+
+
+def _has_registry(config: Config) -> bool:
+    """Connecting would create an embedded one."""
+    return bool(config.mlflow.tracking_uri) or (Path(config.output) / "mlflow.db").exists()
+
+
+def describe_status(config: Config) -> str:
+    output = Path(config.output)
+    status, published = read_status(output), publishing.latest(output)
+    champion = Registry(config).champion() if _has_registry(config) else None
+    lines = [
+        f"The last command, `disco {status.command}` for {status.as_of}, {ENDINGS[status.state]} {status.message}".strip()
+        if status
+        else f"Nothing has run in {output}.",
+        f"The champion is version {champion.number}, trained for {champion.as_of}."
+        if champion
+        else "There is no champion.",
+        f"\n{summary(published, output)}" if published else "Nothing is published.",
+    ]
+    return "\n".join(lines)
+
+
+def roll_back(config: Config) -> str:
+    if not _has_registry(config):
+        raise DiscoError(f"Nothing has run in {config.output}.")
+    with exclusive(Path(config.output)):
+        deposed, restored = Registry(config).roll_back()
+    return (
+        f"Version {restored.number} is the champion again, in place of version {deposed.number}.\n"
+        "The published scores are unchanged. To replace them, run the night again."
+    )
+
+
+def serve_ui(config: Config, port: int) -> None:
+    uri = tracking_uri(config)
+    if uri.startswith("http"):
+        print(f"This config uses an MLflow server. Open {redact(uri)}")
+        return
+    if not _has_registry(config):
+        raise DiscoError(f"Nothing has run in {config.output}.")
+    print(f"Open http://127.0.0.1:{port} (Ctrl-C stops it)", flush=True)
+    # Through the environment, because other users of the machine can read a command line.
+    settings = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    arguments = ["-m", "mlflow", "ui", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    os.execve(sys.executable, [sys.executable, *arguments], os.environ | settings)

@@ -1,0 +1,56 @@
+"""What a night found, and where its files are."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from disco_pipelines.night.publishing import Manifest
+
+
+def summary(manifest: Manifest, output: Path) -> str:
+    lines = [
+        f"Night of {manifest.as_of}: version {manifest.model_version} scored {manifest.rows['scores']:,} users.",
+        *manifest.reasons,
+        *(warning.splitlines()[0] for warning in manifest.warnings),
+        *(f"Notice: {notice}" for notice in manifest.notices[:5]),
+        *_effects(manifest),
+        "",
+        *_findings(manifest),
+        "",
+        *(
+            f"{name:<16} {output / path}"
+            for name, path in {"report": manifest.report, **manifest.tables}.items()
+        ),
+    ]
+    return "\n".join(lines)
+
+
+def _effects(manifest: Manifest) -> Iterator[str]:
+    def interval(name: str) -> str:
+        value, low, high = (manifest.metrics.get(prefix + name) for prefix in ("", "low_", "high_"))
+        return "not measured" if value is None or low is None else f"{value:+.3g} ({low:+.3g} to {high:+.3g})"
+
+    rows = [
+        (label, interval(f"effect_{suffix}"), interval(f"auuc_{suffix}"))
+        for label, suffix in list(manifest.arms.items())[1:]
+    ]
+    if manifest.metrics:
+        yield "\nMeasured on held-out users, with 95% intervals:"
+        rows.insert(0, ("offer", "average effect", "gain from targeting (AUUC)"))
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        for row in rows:
+            yield "  " + "   ".join(map(str.ljust, row, widths)).rstrip()
+
+
+def _findings(manifest: Manifest) -> Iterator[str]:
+    findings = manifest.findings
+    if not findings["effect_varies"]:
+        yield "The model finds that the effect is the same for everyone."
+    if findings["layer3"] == "learned":
+        yield "Counterfactuals: trait and luck were told apart from users' repeated exposures."
+    else:
+        yield "Counterfactuals: the data cannot tell trait from luck, so use the all_luck to all_trait range."
+    if budget := manifest.budget:
+        yield (
+            f"The assignments are expected to cost {budget['spend']:,.0f} of {budget['total']:,.0f}, "
+            f"and the model expects them to gain {budget['gain']:,.1f}."
+        )
