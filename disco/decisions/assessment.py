@@ -44,7 +44,8 @@ class Assessor:
         finite = np.isfinite(predicted).all(axis=1)
         sample, predicted = sample.filter(finite), predicted[finite]
         uplifts = predicted[:, 1:] - predicted[:, :1]
-        self.ranks = {offer: Ranks.of(uplift) for offer, uplift in zip(self.arms[1:], uplifts.T, strict=True)}
+        dust = 2 * np.finfo(np.float32).eps * np.median(np.abs(predicted)) if len(sample) else 0
+        self.ranks = {offer: Ranks.of(uplifts[:, place], dust) for place, offer in enumerate(self.arms[1:])}
         self.policy = PolicyAssessor(self.arms, budget, predicted)
         used = [Segments(each) for each in model.profile.features if each.name in model.used_features]
         ranked = [(segments.explains(sample, uplifts), segments) for segments in used if len(sample)]

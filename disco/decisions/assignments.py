@@ -36,7 +36,7 @@ class Assigner:
         wanted = {label: tuple(np.atleast_1d(dose)) for label, dose in (config.offers or {}).items()}
         current = [arm for arm in treatment.arms if wanted.get(arm, doses.get(arm)) == doses.get(arm)]
         menu = Menu.of(current, config.budget)
-        given = np.array([doses[arm] for arm in menu.arms]).T if doses else []
+        given = np.array([doses.get(arm, ()) for arm in menu.arms]).T
         salt = hashlib.sha256(f"{config.name} {as_of}".encode()).digest()[:8]
         return cls(
             config.budget, menu, dict(zip(treatment.columns, given, strict=False)), int.from_bytes(salt)

@@ -23,10 +23,11 @@ class Ranks:
     edges: np.ndarray
 
     @classmethod
-    def of(cls, sample: np.ndarray) -> Self:
+    def of(cls, sample: np.ndarray, dust: float = 0) -> Self:
+        """Scores within `dust` of each other are tied, however small they are."""
         finite = sample[np.isfinite(sample)]
         marks = np.quantile(finite, np.linspace(0, 1, RANKS + 1), method="nearest") if len(finite) else finite
-        apart = np.diff(marks) > ROUNDING * np.abs(marks[1:])
+        apart = np.diff(marks) > np.maximum(ROUNDING * np.abs(marks[1:]), dust)
         # The last edge keeps infinite scores, which free offers have, to themselves.
         return cls(np.append((marks[1:] + marks[:-1])[apart] / 2, np.finfo(np.float64).max))
 

@@ -2,7 +2,7 @@
 
 import operator
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import reduce
 from typing import TypeVar
 
@@ -23,6 +23,6 @@ def fold(
         return pa.table({"summary": pa.array([pickle.dumps(summarise(batch))], pa.large_binary())})
 
     packed = batches.map_batches(pack, batch_format="pyarrow", batch_size=None)
-    tables = packed.iter_batches(batch_size=None, batch_format="pyarrow")
-    summaries = (pickle.loads(summary) for table in tables for summary in table["summary"].to_pylist())
+    tables: Iterable[pa.Table] = packed.iter_batches(batch_size=None, batch_format="pyarrow")
+    summaries: Iterable[Summary] = (pickle.loads(row.as_py()) for table in tables for row in table["summary"])
     return reduce(merge, summaries)

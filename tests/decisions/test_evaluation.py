@@ -108,8 +108,9 @@ def test_doubly_robust_scores_are_used_where_they_narrow_the_intervals():
     assert informed.offers[0].auuc.error < misled.offers[0].auuc.error / 2
 
 
-def test_a_constant_uplift_is_one_tie_despite_float32_rounding():
-    flat = distorted(lambda uplifts, rows: np.array([0.08, 0.1]))
+@pytest.mark.parametrize("small", [0.08, 1e-5])
+def test_a_constant_uplift_is_one_tie_despite_float32_rounding(small):
+    flat = distorted(lambda uplifts, rows: np.array([small, 0.1]))
     found = evaluated(experiment(4), Formula(lambda rows: flat.outcomes(rows).astype(np.float32))).challenger
     for offer in found.offers:
         assert (offer.auuc.low, offer.auuc.high) == pytest.approx((0, 0), abs=1e-12)

@@ -65,8 +65,7 @@ def gain_against_spend(policy: Policy, scale: float, tonight: float | None) -> F
         axes.xaxis.set_major_formatter(PercentFormatter(1))
     else:
         axes.axvline(tonight, color=INK, linestyle=":", linewidth=1.2)
-        place = {"xycoords": axes.get_xaxis_transform(), "textcoords": "offset points"}
-        axes.annotate("tonight", (tonight, 1), (-5, -12), ha="right", color=INK, fontsize=9, **place)
+        axes.text(tonight, 0.95, " tonight", transform=axes.get_xaxis_transform(), color=INK, fontsize=9)
     return figure
 
 

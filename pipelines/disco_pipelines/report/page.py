@@ -16,7 +16,7 @@ from disco_pipelines.report import figures
 from disco_pipelines.report.wording import Units, number, targeted_spend, verdict
 
 if TYPE_CHECKING:
-    from disco.model.api import Findings
+    from disco.model.findings import Findings
 
 CHARTED_OFFERS = 10
 

@@ -9,12 +9,13 @@ from disco.metrics import Estimate
 RATIONED_SHARE = 0.3  # fixed beforehand: the best point on a noisy curve would flatter the model
 
 
-def number(value: float, sign: str = "") -> str:
-    """Three significant digits, or all the whole ones."""
+def number(value: float, sign: str = "", beside: float = 0) -> str:
+    """Three significant digits, or all the whole ones; fewer `beside` a larger figure, to match that."""
     if not math.isfinite(value):
         return "n/a"
-    value = round(value, 9) + 0.0  # neither rounding dust nor a negative zero
-    decimals = max(0, 2 - math.floor(math.log10(abs(value)))) if value else 0
+    size = round(max(abs(value), abs(beside)), 9)  # rounding dust is not a figure
+    decimals = max(0, 2 - math.floor(math.log10(size * 1.0005))) if size else 0
+    value = round(value, decimals) + 0.0  # nor is a negative zero
     return f"{value:{sign if value else ''},.{decimals}f}".replace("-", "\N{MINUS SIGN}")
 
 
@@ -31,16 +32,16 @@ class Units:
     def level(self, value: float) -> str:
         return number(value * self.scale) + ("%" if self.binary and math.isfinite(value) else "")
 
-    def bare(self, value: float) -> str:
-        return number(value * self.scale, "+")
+    def bare(self, value: float, beside: float = 0) -> str:
+        return number(value * self.scale, "+", beside * self.scale)
 
     def gain(self, value: float) -> str:
         return self.bare(value) + ("\N{NO-BREAK SPACE}pts" if self.binary and math.isfinite(value) else "")
 
     def interval(self, estimate: Estimate) -> str:
-        return (
-            f"{self.bare(estimate.low)} to {self.bare(estimate.high)}" if estimate.known else "too few rows"
-        )
+        if not estimate.known:
+            return "too few rows"
+        return f"{self.bare(estimate.low, estimate.high)} to {self.bare(estimate.high, estimate.low)}"
 
     def claim(self, estimate: Estimate) -> str:
         return f"{self.gain(estimate.value)} per user (95% interval {self.interval(estimate)})"
