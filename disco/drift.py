@@ -93,7 +93,5 @@ def _compare_levels(trained: Categorical, shares: pd.Series) -> tuple[float, str
     has_long_tail = len(before) >= KEPT_LEVELS or common.sum() < 0.5
     expected = 1 - common.sum() if has_long_tail else 0
     if unseen.sum() - expected > MAX_UNSEEN_LEVELS:
-        return distance, (
-            f"has labels that training never saw, such as {unseen.idxmax()!r}, for {unseen.sum():.0%} of users"
-        )
+        return distance, f"has new labels, such as {unseen.idxmax()!r}, for {unseen.sum():.0%} of users"
     return distance, None

@@ -17,7 +17,9 @@ from disco_jobs.files import open_stream
 HEAD_CHARACTERS = 200_000
 SNIFF = """
     SELECT Delimiter, Escape
-    FROM sniff_csv(?, quote = '"', comment = '', all_varchar = true, null_padding = true, ignore_errors = true)
+    FROM sniff_csv(
+        ?, quote = '"', comment = '', all_varchar = true, null_padding = true, ignore_errors = true
+    )
 """
 
 Row = tuple[str, ...]

@@ -32,6 +32,8 @@ HOLDOUT_SALT = "holdout"
 CELLS_PER_FILE = 10_000_000
 MAX_ROWS_PER_FILE = 500_000
 
+Unused = dict[tuple[str, str], int]  # rows, by table and reason
+
 
 def prepare(spark: SparkSession, config: Config, as_of: date, folder: Path) -> Preparation:
     """Writes the prepared tables as they would have been at 00:00 UTC on `as_of`."""
@@ -41,12 +43,18 @@ def prepare(spark: SparkSession, config: Config, as_of: date, folder: Path) -> P
         events = inputs.events and _save(timeline.up_to(inputs.events, today), folder / "events")
         logged = _save(_log(inputs, events, config, today), folder / "logged")
         counts = count_rows(logged, config)
-        population = _save(_population(inputs, logged, config, today), folder / "population")
-        population_rows = population.count()
-        left_out = [
-            *(LeftOut(table="exposures", reason=why, rows=counts.left_out[why]) for why in Reason),
-            *_left_out_elsewhere(inputs, config, today, population_rows),
-        ]
+        left_out = {("exposures", why.value): counts.left_out[why] for why in Reason}
+        if inputs.events:
+            left_out |= _unused_events(inputs.events, today)
+        if inputs.users is None:
+            population = _users_of(logged, config, today)
+        elif config.users and config.users.time:
+            population, unused = _users_tonight(inputs.users, today, folder)
+            left_out |= unused
+        else:
+            population = inputs.users
+        kept = [columns.USER_ID, columns.USER_HASH, columns.ELIGIBLE, columns.UNREADABLE]
+        population = _save(population.select(*kept, *map(quoted, config.features)), folder / "population")
 
     files = math.ceil((counts.training + counts.holdout + 1) * (len(config.features) + 10) / CELLS_PER_FILE)
     exposures = _save(_exposures(logged, config, files), folder / "exposures")
@@ -68,8 +76,10 @@ def prepare(spark: SparkSession, config: Config, as_of: date, folder: Path) -> P
         training_rows=counts.training,
         holdout_rows=counts.holdout,
         latest_rows=latest.count(),
-        population_rows=population_rows,
-        left_out=tuple(entry for entry in left_out if entry.rows),
+        population_rows=population.count(),
+        left_out=tuple(
+            LeftOut(table=t, reason=why, rows=rows) for (t, why), rows in left_out.items() if rows
+        ),
     )
 
 
@@ -96,7 +106,8 @@ def _log(inputs: Inputs, events: DataFrame | None, config: Config, today: float)
         Reason.UNFINISHED: time > today - window,
     }
     if inputs.users:
-        rows = timeline.with_snapshots(rows, timeline.up_to(inputs.users, today), config.features)
+        snapshots = timeline.of_exposed(timeline.up_to(inputs.users, today), inputs.exposures)
+        rows = timeline.with_snapshots(rows, snapshots, config.features)
         reasons[Reason.UNKNOWN_USER] = ~F.col(timeline.KNOWN_USER)
         reasons[Reason.NO_SNAPSHOT] = ~F.col(timeline.HAS_SNAPSHOT)
     reasons[Reason.CERTAIN] = F.col(columns.PROPENSITY) == 1
@@ -108,18 +119,22 @@ def _log(inputs: Inputs, events: DataFrame | None, config: Config, today: float)
     )
 
 
-def _population(inputs: Inputs, logged: DataFrame, config: Config, today: float) -> DataFrame:
-    if inputs.users and config.users:
-        rows = timeline.newest(timeline.up_to(inputs.users, today)) if config.users.time else inputs.users
-    else:
-        # Of an exposure, only the id and the features matter to scoring. No column means the whole row.
-        matter = ["", config.exposures.user_id or "", *config.features]
-        unreadable = F.filter(columns.UNREADABLE, lambda note: note["column"].isin(matter))
-        rows = _last_exposures(timeline.up_to(logged, today), config).withColumns(
-            {columns.ELIGIBLE: F.lit(True), columns.UNREADABLE: F.when(F.size(unreadable) > 0, unreadable)}
-        )
-    kept = [columns.USER_ID, columns.USER_HASH, columns.ELIGIBLE, columns.UNREADABLE]
-    return rows.select(*kept, *map(quoted, config.features))
+def _users_tonight(users: DataFrame, today: float, folder: Path) -> tuple[DataFrame, Unused]:
+    time = F.col(columns.TIME)
+    [(later, last_time)] = users.agg(F.count_if(time > today), F.max(F.when(time <= today, time))).collect()
+    users = timeline.up_to(users, today)
+    stragglers = _save(timeline.stragglers(users, last_time), folder / "stragglers")
+    return timeline.latest_snapshots(users, last_time, stragglers), {("users", Reason.LATER.value): later}
+
+
+def _users_of(logged: DataFrame, config: Config, today: float) -> DataFrame:
+    """Without a users table, each user is scored as they were at their last exposure, finished or not."""
+    # A fault in the arm or the outcome does not matter to scoring. A note with no column is on the whole row.
+    matter = ["", config.exposures.user_id or "", *config.features]
+    unreadable = F.filter(columns.UNREADABLE, lambda note: note["column"].isin(matter))
+    return _last_exposures(timeline.up_to(logged, today), config).withColumns(
+        {columns.ELIGIBLE: F.lit(True), columns.UNREADABLE: F.when(F.size(unreadable) > 0, unreadable)}
+    )
 
 
 def _exposures(logged: DataFrame, config: Config, files: int) -> DataFrame:
@@ -159,17 +174,10 @@ def _doses(config: Config) -> list[str]:
     return [columns.dose(i) for i in range(len(config.exposures.treatment_columns))] if config.offers else []
 
 
-def _left_out_elsewhere(inputs: Inputs, config: Config, today: float, users: int) -> Iterator[LeftOut]:
+def _unused_events(events: DataFrame, today: float) -> Unused:
     later = F.col(columns.TIME) > today
-    if inputs.users and config.users and config.users.time:
-        [(hidden, total)] = inputs.users.agg(F.count_if(later), F.count("*")).collect()
-        yield LeftOut(table="users", reason=Reason.LATER, rows=hidden)
-        yield LeftOut(table="users", reason="not the user's latest snapshot", rows=total - hidden - users)
-    if inputs.events:
-        anonymous = ~later & F.col(KEY).isNull()
-        [(hidden, unowned)] = inputs.events.agg(F.count_if(later), F.count_if(anonymous)).collect()
-        yield LeftOut(table="events", reason=Reason.LATER, rows=hidden)
-        yield LeftOut(table="events", reason="no user id", rows=unowned)
+    [(hidden, anonymous)] = events.agg(F.count_if(later), F.count_if(~later & F.col(KEY).isNull())).collect()
+    return {("events", Reason.LATER.value): hidden, ("events", "no user id"): anonymous}
 
 
 def _save(rows: DataFrame, path: Path) -> DataFrame:
@@ -184,8 +192,8 @@ def _plain_read_errors() -> Iterator[None]:
     try:
         yield
     except (PySparkException, Py4JJavaError) as error:
-        if found := re.search(r"\[(?:INVALID|INCONSISTENT)\w*\.?DATETIME_PATTERN[\w.]*\] (.*)", str(error)):
-            raise ConfigError(f"time_format is not a Spark date pattern: {found[1]}") from None
+        if re.search(r"\[[\w.]*DATETIME\w*_PATTERN[\w.]*\]", str(error)):
+            raise ConfigError("time_format must be a Spark pattern, such as 'dd/MM/yyyy HH:mm'.") from None
         unreadable = "FAILED_READ_FILE|CANNOT_READ_FILE|PARQUET_TYPE|CONFLICTING_|COLUMN_ALREADY_EXISTS"
         if found := re.search(rf"\[(?:{unreadable})[\w.]*\] (.*?)(?: SQLSTATE|$)", str(error), re.MULTILINE):
             raise DataError(f"An input table cannot be read. {found[1]}") from None

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -36,7 +37,13 @@ EMBEDDED = {
     "spark.ui.enabled": "false",
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.driver.host": "127.0.0.1",
-    "spark.driver.defaultJavaOptions": "-XX:+UseParallelGC",
+    # Code that only plans a query runs too briefly to repay the optimising compiler, so that waits longer.
+    "spark.driver.defaultJavaOptions": (
+        "-XX:+UseParallelGC -XX:MetaspaceSize=256m -XX:Tier4InvocationThreshold=150000 "
+        "-XX:Tier4MinInvocationThreshold=20000 -XX:Tier4CompileThreshold=300000 "
+        "-XX:Tier4BackEdgeThreshold=600000"
+    ),
+    "spark.sql.artifact.isolation.enabled": "false",  # or generated code looks its classes up over RPC
     "spark.hadoop.fs.file.impl": "org.apache.hadoop.fs.RawLocalFileSystem",  # writes no .crc files
 }
 
@@ -47,6 +54,8 @@ def spark_session(config: Config, log: Path) -> Iterator[SparkSession]:
 
     A session that is already running is borrowed, and left running.
     """
+    # Rows leave Spark only as Arrow tables, so its support for pandas plays no part.
+    warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
     if running := SparkSession.getActiveSession():
         for key, value in FIXED.items():
             running.conf.set(key, value)

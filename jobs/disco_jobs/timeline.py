@@ -4,6 +4,7 @@ Each is one sorted pass over the user's rows. A join on the user alone would pai
 every snapshot or event, and so grow with the square of the history.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 
 from pyspark.sql import Column, DataFrame, Window
@@ -14,10 +15,12 @@ from disco.spark_text import quoted
 from disco_jobs.inputs import KEY
 
 MILLISECONDS_A_DAY = 86_400_000
+MAX_BROADCAST_ROWS = 3_000_000
 LISTED_ID = "disco_listed_id"  # the id in the type that the users table gives it
 KNOWN_USER = "disco_known_user"
 HAS_SNAPSHOT = "disco_has_snapshot"
 _SNAPSHOT = "disco_snapshot"
+_OWN_LAST = "disco_own_last"
 _INSTANT = "disco_instant"
 
 
@@ -26,49 +29,68 @@ def up_to(rows: DataFrame, today: float) -> DataFrame:
     return rows.filter(F.col(columns.TIME).isNull() | (F.col(columns.TIME) <= today))
 
 
-def newest(rows: DataFrame, *tie_breaks: Column) -> DataFrame:
-    """Each user's last row. Rows that tie all stay, as do those with no time, for the gate to see."""
-    order = Window.partitionBy(KEY).orderBy(F.col(columns.TIME).desc_nulls_first(), *tie_breaks)
-    place = F.row_number() if tie_breaks else F.rank()
-    return rows.withColumn("disco_rank", place.over(order)).filter("disco_rank = 1").drop("disco_rank")
+def newest(rows: DataFrame, tie_break: Column) -> DataFrame:
+    """Each user's last row."""
+    order = Window.partitionBy(KEY).orderBy(F.col(columns.TIME).desc(), tie_break)
+    return (
+        rows.withColumn("disco_rank", F.row_number().over(order)).filter("disco_rank = 1").drop("disco_rank")
+    )
+
+
+def stragglers(users: DataFrame, last_time: float | None) -> DataFrame:
+    """The users who are missing from the table's last snapshot, with the time of their own last one."""
+    own_last = users.groupBy(KEY).agg(F.max(columns.TIME).alias(_OWN_LAST))
+    return own_last.filter(F.col(_OWN_LAST) < last_time)
+
+
+def latest_snapshots(users: DataFrame, last_time: float | None, stragglers: DataFrame) -> DataFrame:
+    """Rows that tie all stay, as do those with no time, for the gate to see."""
+    time = F.col(columns.TIME)
+    rows = users.join(_sent_if_small(stragglers), KEY, "left")
+    return rows.filter(time.isNull() | (time == F.coalesce(_OWN_LAST, F.lit(last_time))))
+
+
+def of_exposed(users: DataFrame, exposures: DataFrame) -> DataFrame:
+    return users.join(_sent_if_small(exposures.select(columns.USER_HASH)), columns.USER_HASH, "left_semi")
 
 
 def with_snapshots(exposures: DataFrame, users: DataFrame, features: Sequence[str]) -> DataFrame:
     """Adds the features of the latest snapshot strictly before each exposure. An undated one always is."""
-    snapshots = users.join(exposures.select(KEY), KEY, "left_semi").select(
-        KEY,
-        columns.TIME,
-        F.struct(columns.USER_ID, columns.UNREADABLE, *map(quoted, features)).alias(_SNAPSHOT),
+    snapshot, is_snapshot, time = F.col(_SNAPSHOT), F.col("disco_is_snapshot"), F.col(columns.TIME)
+    carried = F.struct(columns.USER_ID, columns.UNREADABLE, *map(quoted, features))
+    rows = exposures.unionByName(
+        users.select(KEY, time, carried.alias(_SNAPSHOT)), allowMissingColumns=True
+    ).withColumns(
+        {
+            "disco_is_snapshot": snapshot.isNotNull(),
+            _INSTANT: F.coalesce(time, F.when(snapshot.isNotNull(), -math.inf).otherwise(math.inf)),
+        }
     )
-    snapshot, time = F.col(_SNAPSHOT), F.col(columns.TIME)
-    is_snapshot = snapshot.isNotNull()
     # At equal times the exposure comes first, and so does not see the snapshot.
-    order = Window.partitionBy(KEY).orderBy(time.isNotNull() | ~is_snapshot, time, is_snapshot)
+    order = Window.partitionBy(KEY).orderBy(_INSTANT, is_snapshot)
     so_far = order.rowsBetween(Window.unboundedPreceding, 0)
     whole = order.rowsBetween(Window.unboundedPreceding, Window.unboundedFollowing)
-    repeats_time = F.lag(F.when(is_snapshot, time)).over(order) == time
+    repeats_time = F.lag(is_snapshot).over(order) & (F.lag(time).over(order) == time)
     joined = (
-        exposures.unionByName(snapshots, allowMissingColumns=True)
-        .withColumn(columns.TWIN_SNAPSHOT, F.when(is_snapshot, F.coalesce(repeats_time, F.lit(False))))
+        rows.withColumn(columns.TWIN_SNAPSHOT, F.when(is_snapshot, repeats_time.eqNullSafe(True)))
         .withColumns(
             {
-                "disco_is_snapshot": is_snapshot,
                 KNOWN_USER: F.max(is_snapshot).over(whole),
                 columns.TWIN_SNAPSHOT: F.last(columns.TWIN_SNAPSHOT, ignorenulls=True).over(so_far),
                 _SNAPSHOT: F.last(snapshot, ignorenulls=True).over(so_far),
             }
         )
-        .filter("NOT disco_is_snapshot")
+        .filter(~is_snapshot)
     )
     own, theirs = F.col(columns.UNREADABLE), snapshot[columns.UNREADABLE]
     return joined.withColumns(
         {
-            HAS_SNAPSHOT: is_snapshot,
+            HAS_SNAPSHOT: snapshot.isNotNull(),
             LISTED_ID: snapshot[columns.USER_ID],
             columns.UNREADABLE: F.coalesce(F.concat(own, theirs), own, theirs),
             **{name: snapshot[name] for name in features},
         }
-    ).drop(_SNAPSHOT, "disco_is_snapshot")
+    ).drop(_SNAPSHOT, _INSTANT, "disco_is_snapshot")
 
 
 def with_event_outcomes(exposures: DataFrame, events: DataFrame, measure: str, window: float) -> DataFrame:
@@ -106,6 +128,11 @@ def with_next(exposures: DataFrame, names: Mapping[str, str], window: float | No
         .withColumns({target: F.col("disco_next")[name] for name, target in names.items()})
         .drop("disco_next", _INSTANT)
     )
+
+
+def _sent_if_small(keys: DataFrame) -> DataFrame:
+    """Sending the keys to every task saves shuffling the users' wide rows."""
+    return keys.hint("broadcast" if keys.count() <= MAX_BROADCAST_ROWS else "merge")
 
 
 def _instant() -> Column:

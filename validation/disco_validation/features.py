@@ -36,16 +36,16 @@ def check_balance(sample: pd.DataFrame, config: Config) -> Iterator[Check]:
 
     sizes = np.bincount(arm)
     weight = 1 / users[columns.PROPENSITY].to_numpy() if logged else np.ones(len(users))
-    weight = weight / np.bincount(arm, weight)[arm]
+    totals = np.bincount(arm, weight)
     # The most that one row can move its arm's shares. A heavy row may be absent from an arm by chance.
-    step = np.maximum(1 / sizes, np.quantile(weight, 0.999) if logged else 0)[:, None]
+    step = np.maximum(1 / sizes, np.quantile(weight, 0.999) / totals)[:, None]
     surprise = np.log(2 * len(config.features) * len(labels) * (GROUPS + 1) / FALSE_ALARMS)
 
     faults = {}
     for name in config.features:
         group, member = _groups(users[name])
         table = np.bincount(arm * (GROUPS + 1) + group, weight, len(labels) * (GROUPS + 1))
-        shares = table.reshape(len(labels), GROUPS + 1) @ member
+        shares = table.reshape(len(labels), GROUPS + 1) @ member / totals[:, None]
         overall = (np.bincount(group, minlength=GROUPS + 1) / len(users) @ member).clip(0, 1)
         # Bernstein's bound, which unlike a z-test holds for rare groups and heavy weights.
         chance = np.sqrt(2 * surprise * overall * (1 - overall) * step) + 2 / 3 * surprise * step
