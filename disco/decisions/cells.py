@@ -48,9 +48,11 @@ class Segments:
     def labels(self) -> tuple[str, ...]:
         if isinstance(self.feature, Categorical):
             return (*self._levels, "(other)", "(missing)")
-        edges = [f"{edge:,.0f}" if abs(edge) >= 1000 else f"{edge:.3g}" for edge in self._edges(self.feature)]
+        edges = [_spelled(edge) for edge in self._edges(self.feature)]
         if not edges:
             return ("(any)", "(missing)")
+        if self.feature.distinct == 2:
+            return (edges[0], _spelled(self.feature.quantile(1)), "(missing)")
         between = (f"over {low}, up to {high}" for low, high in pairwise(edges))
         return (f"up to {edges[0]}", *between, f"over {edges[-1]}", "(missing)")
 
@@ -80,3 +82,7 @@ class Segments:
     def _edges(feature: Numeric) -> list[float]:
         quartiles = {feature.quantile(level) for level in (0.25, 0.5, 0.75)} - {feature.quantile(1)}
         return sorted(quartiles or {feature.quantile(0)} - {feature.quantile(1)})
+
+
+def _spelled(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import ndtri
 
 from disco.config.decisions import Budget
 from disco.decisions.cells import Ranks
@@ -37,6 +38,7 @@ class PolicyAssessor:
         if not any(effect.known for effect in measured):
             return None
         best = int(np.nanargmax([effect.value for effect in measured]))
+        bar = ndtri(1 - 0.025 / len(measured)) * measured[best].error
         costs = self.menu.costs(means[self.positions])
         full_spend = gains.size[0].sum()
         spends = SPENDS * (max(full_spend, costs[best + 1]) or 1)
@@ -61,6 +63,7 @@ class PolicyAssessor:
             best_offer=self.menu.arms[best + 1],
             best_offer_spend=costs[best + 1],
             best_offer_gain=measured[best],
+            best_offer_helps=bool(measured[best].low > 0 and measured[best].value > bar),
             full_spend=full_spend,
         )
 

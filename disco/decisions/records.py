@@ -51,6 +51,7 @@ class Policy(Record):
     best_offer: str  # the one that measured best when given to everyone
     best_offer_spend: float
     best_offer_gain: Estimate
+    best_offer_helps: bool  # measurably, allowing for its being the best of several
     full_spend: float  # past this, the model sees nothing more to buy
 
 

@@ -39,7 +39,7 @@ def test_the_gain_is_within_a_thousandth_of_the_lp_optimum(total, paid, bins, mo
     best = lp_optimum(outcomes[:, 1:] - outcomes[:, :1], costs, total)
     config = config_with(total=total, cost=COST, paid_on_outcome=paid, explore=0)
     assignments, summary = allocated(scores_of(outcomes), config, batches=3)
-    print(1 - summary.gain / best)
+    print(f"{1 - summary.gain / best:.4%} below the optimum")
     assert 0.999 * best <= assignments["expected_gain"].sum() <= best * (1 + 1e-9)
     assert assignments["expected_cost"].sum() <= total
     assert summary.spend == pytest.approx(assignments["expected_cost"].sum())

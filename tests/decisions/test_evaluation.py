@@ -3,14 +3,17 @@ import math
 import pickle
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
 from disco import columns, metrics
 from disco.config.decisions import Budget
+from disco.decisions.cells import Segments
 from disco.decisions.evaluation import Evaluator
 from disco.decisions.records import Evaluation
+from disco.profile import describe_features
 from tests.decisions.world import (
     Formula,
     blurred,
@@ -159,6 +162,21 @@ def test_the_feature_that_drives_uplift_is_found_with_its_segments(large):
     assert driver.explains > 0.85
     for segment, middle in zip(driver.segments, (1 / 8, 3 / 8, 5 / 8, 7 / 8), strict=True):
         assert near(segment.offers["small"].measured, 0.16 * middle)
+
+
+@pytest.mark.parametrize(
+    ("seen", "tonight", "labels"),
+    [
+        ([0, 0, 0, 0, 1], [1, None, 0], ["1", "(missing)", "0"]),
+        ([0, 1, 1, 1, 1], [1, None, 0], ["1", "(missing)", "0"]),
+        ([1, 2, 3, 4, 5], [-9, 3, 99], ["up to 2", "over 2, up to 3", "over 4"]),
+        (["a", "b", "b"], ["a", "new", None], ["a", "(other)", "(missing)"]),
+    ],
+)
+def test_every_value_falls_in_the_segment_that_names_it(seen, tonight, labels):
+    text = ["x"] if isinstance(seen[0], str) else []
+    segments = Segments(*describe_features(pd.DataFrame({"x": seen * 100}), ["x"], text))
+    assert [segments.labels[cell] for cell in segments.place(pa.table({"x": tonight}))] == labels
 
 
 @pytest.mark.parametrize("rows", [0, 1, 5])

@@ -1,4 +1,5 @@
 import math
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -135,3 +136,10 @@ def test_intervals_cover_the_truth_95_times_in_100(repeats, unequal, noise):
         area, effect = metrics.auuc(score[user], *rows), metrics.average_effect(*rows)
         covered.append((area.low < 1 / 12 < area.high, effect.low < 0.5 < effect.high))
     assert np.mean(covered, axis=0) == pytest.approx([0.95, 0.95], abs=0.02)
+
+
+def test_the_manuals_example_runs():
+    manual = (Path(__file__).parents[2] / "docs" / "decisions.md").read_text(encoding="utf-8")
+    names = {}
+    exec(manual.split("```python")[1].split("```")[0], names)
+    assert names["area"].low < 1 / 12 < names["area"].high

@@ -63,6 +63,17 @@ def test_a_few_holdout_rows_on_two_workers_are_all_evaluated(model, tmp_path, he
     assert evaluate(folder, model, None, CONFIG).rows == held_out
 
 
+def test_a_model_fitted_to_no_effect_passes_and_shows_no_segments(tmp_path):
+    def flat(rows):
+        return np.full((len(rows), 3), 0.3)
+
+    model = fitted(experiment(3, rates=flat).to_pandas(), max_steps=150)
+    holdout = experiment(4, rates=flat)
+    found = evaluate(written(holdout, tmp_path / "exposures", 2), model, None, CONFIG).challenger
+    assert (found.faults, found.drivers, found.policy.best_offer_helps) == ((), (), False)
+    assert [len(offer.deciles) for offer in found.offers] == [1, 1]
+
+
 def test_allocation_over_files_equals_allocation_in_memory(tmp_path):
     rng = np.random.default_rng(0)
     ids = np.char.mod("u%06d", np.arange(60_000))

@@ -60,7 +60,7 @@ def test_of_200_challengers_no_better_than_a_fresh_champion_few_are_promoted():
         for seed in range(200)
     )
     promoted = sum(decide(night, FRESH, RULE).promote for night in nights)
-    print(promoted)
+    print(f"{promoted} of 200 promoted")
     assert promoted <= 10
 
 

@@ -85,6 +85,14 @@ def test_without_a_budget_the_headline_says_whether_targeting_beats_one_offer_fo
     assert f"<h1>{headline}" in words(page_for(world(offers)))
 
 
+def test_a_list_that_did_measurable_harm_is_not_recommended():
+    config = config_with(**BUDGET)
+    harmful = experiment(2, users=30_000, rates=lambda rows: 0.8 - truth(rows))
+    page = words(page_for(evaluated(harmful, budget=config.budget), config, promoted=True))
+    assert "<h1>Hold tonight's list" in page
+    assert "badly calibrated" in page
+
+
 def test_a_losing_challenger_is_not_the_model_described():
     config = config_with(**BUDGET)
     evaluation = evaluated(experiment(2, users=30_000), blurred(0.1, 2), Formula(), config.budget)

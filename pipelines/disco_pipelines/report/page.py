@@ -13,7 +13,7 @@ from disco.decisions.records import Allocation, Assessment, Decision, Evaluation
 from disco.preparation import LeftOut
 from disco.profile import Profile
 from disco_pipelines.report import figures
-from disco_pipelines.report.wording import Units, number, targeted_spend, verdict
+from disco_pipelines.report.wording import RATIONED_SHARE, Units, number, targeted_spend, verdict
 
 if TYPE_CHECKING:
     from disco.model.findings import Findings
@@ -69,6 +69,7 @@ def render(
         units=units,
         figures=figures,
         verdict=verdict(found.policy, allocation, units),
+        rationed_share=RATIONED_SHARE,
         spend=targeted_spend(allocation) if allocation else None,
         charted=[offer for offer in shown if offer.label in {each.label for each in largest}],
         strongest=float(np.abs([cell.predicted for cell in cells]).max(initial=1e-12)),

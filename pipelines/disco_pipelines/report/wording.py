@@ -61,7 +61,7 @@ def targeted_spend(allocation: Allocation) -> float:
 
 def verdict(policy: Policy | None, allocation: Allocation | None, units: Units) -> Verdict:
     if allocation:
-        return Verdict(_order(allocation), _at_tonights_spend(policy, allocation, units))
+        return _on_the_list(policy, allocation, units)
     if policy is None:
         return Verdict(
             "Tonight's scores have no measurement behind them.", "The holdout could not test them."
@@ -71,7 +71,7 @@ def verdict(policy: Policy | None, allocation: Allocation | None, units: Units) 
     same = f"giving everyone {offer}" if helps else "giving no offer"
     if unlimited.low > 0:
         headline = f"Target by the scores: that beats {same}."
-    elif policy.best_offer_gain.low <= 0 or not policy.best_offer_gain.known:
+    elif not policy.best_offer_helps:
         headline = "No offer has a measurable benefit yet."
     elif rationed.low > 0:
         headline = f"Give everyone {offer}, or target by the scores if you must ration."
@@ -86,26 +86,26 @@ def verdict(policy: Policy | None, allocation: Allocation | None, units: Units) 
     )
 
 
-def _order(allocation: Allocation) -> str:
+def _on_the_list(policy: Policy | None, allocation: Allocation, units: Units) -> Verdict:
     _, *offers = allocation.arms.values()
     given = sum(offer.users for offer in offers)
-    if not given:
-        return "Give no offers tonight."
-    return (
+    order = (
         f"Give an offer to {given:,} of {allocation.users:,} users, "
-        f"spending {number(allocation.spend)} of {number(allocation.total)}."
+        f"for {number(allocation.spend)} of a budget of {number(allocation.total)}."
     )
-
-
-def _at_tonights_spend(policy: Policy | None, allocation: Allocation, units: Units) -> str:
-    if allocation.gain == 0 or allocation.explored.users == allocation.eligible:
-        return "The model chose no offer: none was eligible, affordable and expected to help."
+    if math.isclose(allocation.gain, allocation.explored.gain):
+        reason = "The model chose no offer: none was eligible, affordable and expected to help."
+        if not given:
+            return Verdict("Give no offers tonight.", reason)
+        return Verdict(order, "All of these offers were drawn at random, to learn from.")
     spend = targeted_spend(allocation)
-    if policy is None or not policy.targeted.at(spend).known:
-        return "Tonight's holdout could not measure what this spend gains."
-    return (
-        f"On held-out users, targeting at this spend gained {units.claim(policy.targeted.at(spend))}. "
-        f"That {_against(policy.advantage.at(spend), 'spending the same at random', units)}."
+    if policy is None or not (gain := policy.targeted.at(spend)).known:
+        return Verdict(order, "Tonight's holdout could not measure what this spend gains.")
+    doubt = "" if gain.low > 0 else ", which is not measurably better than giving nothing"
+    return Verdict(
+        "Hold tonight's list: on held-out users, it did harm." if gain.high < 0 else order,
+        f"On held-out users, targeting at this spend gained {units.claim(gain)}{doubt}. "
+        f"It {_against(policy.advantage.at(spend), 'spending the same at random', units)}.",
     )
 
 
