@@ -73,7 +73,7 @@ class Config(Section):
         parts, control = len(self.exposures.treatment_columns), self.exposures.control
         if not self.offers:
             if parts != 1 or isinstance(control, tuple):
-                yield "a treatment of several columns is numeric, and needs [offers] to name the doses to score"
+                yield "a numeric treatment needs [offers] to name the doses to score"
             return
         if isinstance(control, str | bool):
             yield "with [offers], exposures.control must be a dose: a number, or a list of numbers"

@@ -75,7 +75,7 @@ def map_parquet(
         )
     else:
         mapped = batches.map_batches(function, batch_format="pyarrow", batch_size=None)
-    mapped.write_parquet(str(target))
+    mapped.write_parquet(str(target), use_dictionary=False)  # scores rarely repeat, so looking is slow
 
     expected, written = count_rows(source), count_rows(target)
     if written != expected:

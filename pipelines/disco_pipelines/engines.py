@@ -19,6 +19,7 @@ EVERYWHERE = {
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "GOMP_SPINCOUNT": "5000",  # torch's idle threads would spin on cores that other processes need
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # a worker that reports waits for the next check
 }
@@ -27,6 +28,7 @@ EMBEDDED_RAY = {
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "NCCL_SOCKET_IFNAME": "lo",
     "RAY_worker_niceness": "0",  # at the default of 15, workers starve beside other work
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # one process fewer to start
 }
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import signal
 import uuid
 from collections.abc import Iterator
@@ -149,7 +150,8 @@ def _scaling(settings: Train) -> tuple[ray.train.ScalingConfig, int]:
     if use_gpu and workers > gpus:
         raise ConfigError(f"[train] needs a GPU for each of {workers} workers, and Ray has {gpus}.")
     largest_node = max(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"])
-    threads = max(1, int(min(MAX_THREADS, largest_node, cpus / workers)))
+    limit = int(os.environ.get("OMP_NUM_THREADS") or MAX_THREADS)
+    threads = max(1, int(min(limit, largest_node, cpus / workers)))
     # Workers that reserved all their cores would wait for ever for the tasks that feed them.
     reserved = min(threads, max(cpus, 1) / workers) / 2
     per_worker = {"CPU": int(reserved) or round(reserved, 2), "GPU": int(use_gpu)}

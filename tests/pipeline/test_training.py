@@ -1,12 +1,15 @@
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from disco import DiscoModel, columns
 from disco.config import load_config
+from disco.preparation import Preparation
 from disco.simulate.platform import true_uplift
 from disco_pipelines.scoring import gpus_are_faster
-from disco_pipelines.training import worker_of
+from disco_pipelines.training import ROUNDS_PER_CHECKPOINT, TrainingJob, worker_of
 from tests.pipeline.driving import FIRST_NIGHT, Project
 
 
@@ -48,6 +51,28 @@ def test_two_workers_end_with_the_same_weights_and_are_as_accurate_as_fit(first_
         return np.sqrt(np.mean((uplift.to_numpy() - truth.to_numpy()) ** 2))
 
     assert error(scores) < 1.15 * error(model.uplift(users)[truth.columns])
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("ray_engine")
+def test_training_that_resumes_from_its_last_checkpoint_ends_with_the_same_weights(first_night, tmp_path):
+    config = load_config(first_night.config)
+    [work] = first_night.output.glob("work/*")
+    folder = shutil.copytree(
+        next(work.glob("train-*")),
+        tmp_path / "train",
+        ignore=shutil.ignore_patterns("model", "history.jsonl"),
+    )
+    profile = Preparation.model_validate_json((work / "prepare" / "record.json").read_text()).profile
+    job = TrainingJob(work / "prepare" / "exposures", profile, config.model, folder)
+
+    weights = job.run(config.train)
+
+    assert weights[0].startswith(
+        first_night.client.get_run(first_night.champion.run_id).data.tags["weights"].split()[0]
+    )
+    assert len(job.history()) < ROUNDS_PER_CHECKPOINT
+    assert DiscoModel.load(job.model).arms[0] == "none"
 
 
 @pytest.mark.slow

@@ -80,24 +80,16 @@ def score(night: Night) -> Scoring:
             scorer = Scorer(night.saved_model(model), model.number, night.as_of, eligibility)
             rows = {"scores": scorer.write_scores(population, folder / "scores", config.score.device)}
             line.result = f"{rows['scores']:,} users, by version {model.number}"
-            if obstacle := _obstacle_to_counterfactuals(night, model):
-                return Scoring(rows=rows, warnings=(f"There are no counterfactuals, because {obstacle}.",))
+            if gate(night).training_faults:
+                return Scoring(
+                    rows=rows, warnings=("There are no counterfactuals, because the exposures were refused.",)
+                )
             rows["counterfactuals"] = scorer.write_counterfactuals(
                 latest, folder / "counterfactuals", config.score.device
             )
             return Scoring(rows=rows, warnings=())
 
     return once(_score_folder(night, model), Scoring, work)
-
-
-def _obstacle_to_counterfactuals(night: Night, model: Version) -> str | None:
-    tonight = prepare(night).profile
-    if tonight is None or gate(night).training_faults:
-        return "the exposures were refused"
-    known = night.registry.profile(model).treatment
-    if unknown := [arm for arm in tonight.treatment.arms if arm not in known.arms and not known.doses]:
-        return f"version {model.number} never saw the arms {unknown}"
-    return None
 
 
 def allocate(night: Night) -> Allocation | None:
@@ -126,17 +118,9 @@ def finished(night: Night) -> Manifest | None:
     if not (challenger and challenger.decision and model):
         return None
     wanted = night.fingerprint, challenger.number, model.number, challenger.decision.reasons
-    candidates = (
-        publishing.published_for(night.output, night.as_of)
-        if night.is_backfill
-        else [publishing.latest(night.output)]
-    )
-    for found in candidates:
-        if (
-            found
-            and (found.fingerprint, found.challenger_version, found.model_version, found.reasons) == wanted
-        ):
-            return found
+    for found in publishing.published_for(night.output, night.as_of):
+        if (found.fingerprint, found.challenger_version, found.model_version, found.reasons) == wanted:
+            return found if night.is_backfill or found == publishing.latest(night.output) else None
     return None
 
 

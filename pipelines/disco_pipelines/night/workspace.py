@@ -1,4 +1,4 @@
-"""Working files. Each stage has a folder named after what went into it, and is done once that holds a record."""
+"""Working files. A stage's folder is named after its input, and the stage is done once it holds a record."""
 
 import hashlib
 import json

@@ -1,6 +1,6 @@
 """The registered model's versions. The `champion` alias names the live one.
 
-A version's tags hold its decision, and the champion that it replaced, so the registry alone knows the history.
+A version's tags hold its decision and the champion that it replaced, so the history is all in the registry.
 """
 
 from dataclasses import dataclass

@@ -31,16 +31,13 @@ def describe_status(config: Config) -> str:
     output = Path(config.output)
     status, published = read_status(output), publishing.latest(output)
     champion = Registry(config).champion() if _has_registry(config) else None
+    last = status and f"`disco {status.command}` for {status.as_of} {ENDINGS[status.state]} {status.message}"
     lines = [
-        f"The last command, `disco {status.command}` for {status.as_of}, {ENDINGS[status.state]} {status.message}".strip()
-        if status
-        else f"Nothing has run in {output}.",
-        f"The champion is version {champion.number}, trained for {champion.as_of}."
-        if champion
-        else "There is no champion.",
-        f"\n{summary(published, output)}" if published else "Nothing is published.",
+        last or f"Nothing has run in {output}.",
+        f"The champion is version {champion.number}, from {champion.as_of}." if champion else "No champion.",
+        f"\nPublished for {summary(published, output)}" if published else "Nothing is published.",
     ]
-    return "\n".join(lines)
+    return "\n".join(line.rstrip() for line in lines)
 
 
 def roll_back(config: Config) -> str:

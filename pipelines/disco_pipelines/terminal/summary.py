@@ -8,7 +8,7 @@ from disco_pipelines.night.publishing import Manifest
 
 def summary(manifest: Manifest, output: Path) -> str:
     lines = [
-        f"Night of {manifest.as_of}: version {manifest.model_version} scored {manifest.rows['scores']:,} users.",
+        f"{manifest.as_of}: version {manifest.model_version} scored {manifest.rows['scores']:,} users.",
         *manifest.reasons,
         *(warning.splitlines()[0] for warning in manifest.warnings),
         *(f"Notice: {notice}" for notice in manifest.notices[:5]),
