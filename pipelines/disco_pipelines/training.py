@@ -156,7 +156,11 @@ def _scaling(settings: Train) -> tuple[ray.train.ScalingConfig, int]:
     reserved = min(threads, max(cpus, 1) / workers) / 2
     per_worker = {"CPU": int(reserved) or round(reserved, 2), "GPU": int(use_gpu)}
     return ray.train.ScalingConfig(
-        num_workers=workers, use_gpu=use_gpu, resources_per_worker=per_worker
+        num_workers=workers,
+        use_gpu=use_gpu,
+        resources_per_worker=per_worker,
+        # CPU workers reserve half of the cores that they use, so packing them would overload a node.
+        placement_strategy="PACK" if use_gpu else "SPREAD",
     ), threads
 
 
