@@ -54,7 +54,7 @@ def calibration(offer: Offer, scale: float) -> Figure:
 def gain_against_spend(policy: Policy, scale: float, tonight: float | None) -> Figure:
     """`tonight` is the spend per user, and None when there is no budget."""
     spend = "Share of users who get an offer" if tonight is None else "Expected spend per user"
-    figure, axes = _canvas(spend, "Measured gain per user", scale, size=(7.4, 3.7))
+    figure, axes = _canvas(spend, "Measured gain per user", scale, size=(7, 4.3))
     _band(axes, policy.random, RIVAL, linestyle="--")
     _band(axes, policy.targeted, MODEL)
     best = policy.best_offer_gain
@@ -65,7 +65,8 @@ def gain_against_spend(policy: Policy, scale: float, tonight: float | None) -> F
         axes.xaxis.set_major_formatter(PercentFormatter(1))
     else:
         axes.axvline(tonight, color=INK, linestyle=":", linewidth=1.2)
-        axes.text(tonight, 0.95, " tonight", transform=axes.get_xaxis_transform(), color=INK, fontsize=9)
+        label = "\N{NO-BREAK SPACE}tonight"
+        axes.text(tonight, 0.95, label, transform=axes.get_xaxis_transform(), color=INK, fontsize=9)
     return figure
 
 
