@@ -26,3 +26,15 @@ test: install
 
 test-slow: install
 	$(BIN)/pytest -m slow
+
+.PHONY: install-airflow test-cluster
+
+install-airflow: .venv-airflow/.installed
+
+.venv-airflow/.installed: infra/airflow/requirements.txt
+	$(PYTHON) -m venv --clear .venv-airflow
+	.venv-airflow/bin/pip install --no-compile --requirement $<
+	@touch $@
+
+test-cluster: install install-airflow
+	$(BIN)/pytest -m cluster tests/cluster
