@@ -62,7 +62,14 @@ class Peer:
         }[name]
 
     def fit(
-        self, frame: pd.DataFrame, *, features: list[str], treatment: str, control: Any, outcome: str, **_: Any
+        self,
+        frame: pd.DataFrame,
+        *,
+        features: list[str],
+        treatment: str,
+        control: Any,
+        outcome: str,
+        **_: Any,
     ) -> Self:
         self.features = features
         text = frame[features].select_dtypes(exclude="number")

@@ -16,7 +16,7 @@ CHUNK = 4096
 @torch.no_grad()
 def calibrate(predictor: Predictor, examples: Examples, held_out: Tensor) -> bool:
     """Sets the predictor's calibration, and returns whether held-out rows confirm that the effect varies."""
-    rows = torch.arange(len(examples.lot), device=predictor.device)
+    rows = examples.rows
     most = CALIBRATION_ROWS // ranks.count()
     sample, unseen = rows[:most], rows[held_out.any(0)][:most]
     by_arm, own = _predict(predictor, examples, sample)

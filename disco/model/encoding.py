@@ -4,7 +4,7 @@
 the network's inputs, a batch at a time and on the device, so that the wide form is never stored.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -18,6 +18,7 @@ from disco.labels import as_labels, as_numbers
 from disco.profile import QUANTILE_LEVELS, Categorical, Numeric
 
 Table = pd.DataFrame | pa.Table
+Slot = tuple[str, bool]  # a feature, and whether it is the gap that is read
 
 MOST_LEVELS = 250
 FEWEST_ROWS_FOR_A_LEVEL = 5
@@ -35,6 +36,14 @@ class Input(BaseModel, frozen=True):
     mean: float
     scale: float
     detail: bool = False  # a step or a single level, which needs more evidence than a trend does
+
+    @property
+    def is_flag(self) -> bool:
+        return self.start == self.stop
+
+
+def slots_of(inputs: Iterable[Input]) -> list[Slot]:
+    return list(dict.fromkeys((each.feature, each.gap) for each in inputs))
 
 
 def inputs_for(feature: Numeric | Categorical, rows: int, steps: int) -> list[Input]:
@@ -75,16 +84,14 @@ def _unskew(feature: Numeric, values: np.ndarray) -> np.ndarray:
     lowest, median, upper, top = (feature.quantile(level) for level in (0.001, 0.5, 0.85, 0.99))
     if upper == median or top - median < 3 * (upper - median) or top - median < 3 * (median - lowest):
         return values - median
-    step = min(value - lowest for value in feature.quantiles[5:] if value > lowest)
+    step = min(value - lowest for value in feature.quantiles[6:] if value > lowest)
     return np.asarray(np.log(np.maximum(values - lowest, 0) / step + 1))
 
 
 class Encoder:
-    """Reads the columns that `inputs` need."""
-
-    def __init__(self, features: Sequence[Numeric | Categorical], inputs: Sequence[Input]) -> None:
+    def __init__(self, features: Sequence[Numeric | Categorical], slots: Sequence[Slot]) -> None:
         self.features = {feature.name: feature for feature in features}
-        self.slots = list(dict.fromkeys((each.feature, each.gap) for each in inputs))
+        self.slots = slots
 
     def __call__(self, table: Table) -> Tensor:
         """(slots, rows), all finite."""
@@ -121,12 +128,12 @@ class Basis(nn.Module):
     gain: Tensor
     offset: Tensor
 
-    def __init__(self, inputs: Sequence[Input], encoder: Encoder) -> None:
+    def __init__(self, inputs: Sequence[Input], slots: Sequence[Slot]) -> None:
         super().__init__()
-        slots = {slot: position for position, slot in enumerate(encoder.slots)}
-        self.ramps = sum(each.start != each.stop for each in inputs)
+        places = {slot: position for position, slot in enumerate(slots)}
+        self.ramps = sum(not each.is_flag for each in inputs)
         self.register_buffer(
-            "slot", torch.tensor([slots[each.feature, each.gap] for each in inputs]).long(), persistent=False
+            "slot", torch.tensor([places[each.feature, each.gap] for each in inputs]).long(), persistent=False
         )
         for name, numbers in {
             "start": [each.start for each in inputs],
@@ -146,4 +153,4 @@ class Basis(nn.Module):
 def all_inputs(features: Sequence[Numeric | Categorical], rows: int, steps: int) -> tuple[Input, ...]:
     """The inputs of all the features, in the order that `Basis` takes."""
     inputs = [each for feature in features for each in inputs_for(feature, rows, steps)]
-    return tuple(sorted(inputs, key=lambda each: each.start == each.stop))
+    return tuple(sorted(inputs, key=lambda each: each.is_flag))

@@ -1,6 +1,6 @@
 """Training rows as tensors."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -11,7 +11,7 @@ from torch import Tensor
 from disco import columns
 from disco.labels import as_numbers
 from disco.model import ranks
-from disco.model.encoding import Table
+from disco.model.encoding import Slot, Table
 from disco.model.predictor import Predictor, Treated
 
 
@@ -32,10 +32,16 @@ class Exposures(NamedTuple):
 
 
 class Examples(NamedTuple):
+    slots: Sequence[Slot]
     values: Tensor  # (rows, slots)
     lot: Tensor  # a random number that all of a user's rows share; it decides their fold
     now: Exposures
     following: Exposures
+
+    @property
+    def rows(self) -> Tensor:
+        """Row numbers. Users are in a random order, so any first few are a fair sample."""
+        return torch.arange(len(self.lot), device=self.lot.device)
 
 
 def read_treatment(
@@ -66,6 +72,7 @@ def collect(predictor: Predictor, batches: Iterable[Table], seed: int) -> Exampl
         sorted_values[places] = values.pop().T
     device = predictor.device
     return Examples(
+        predictor.encoder.slots,
         sorted_values.to(device),
         torch.from_numpy(lots)[order].to(device),
         _join(now, order, device),

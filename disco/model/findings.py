@@ -23,7 +23,7 @@ class Findings(BaseModel, frozen=True):
 
 @torch.no_grad()
 def carry(predictor: Predictor, examples: Examples) -> float:
-    rows = torch.arange(len(examples.lot), device=predictor.device)[:CARRY_ROWS]
+    rows = examples.rows[:CARRY_ROWS]
     now = examples.now.take(rows)
     has_x = torch.ones_like(rows, dtype=torch.bool)
     posterior = Posterior(predictor, Evidence(examples.values[rows].T, has_x, now.treated, now.outcome))

@@ -1,17 +1,18 @@
-"""A whole fit: screen the features, learn outcomes, calibrate, then learn traits."""
+"""A whole fit: learn outcomes under a penalty that validation relaxes, calibrate, then learn traits."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple, Self
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from disco.config.learning import ModelSettings
 from disco.model import objectives, ranks, selection
 from disco.model.calibration import calibrate
-from disco.model.encoding import Input, Table, all_inputs
+from disco.model.encoding import Input, Table, all_inputs, slots_of
 from disco.model.examples import collect
 from disco.model.findings import Findings, carry
 from disco.model.journal import Journal, Progress
@@ -21,9 +22,20 @@ from disco.profile import Profile
 
 FEWEST_PAIRS = 200
 MOST_PAIRS = 200_000
-FINE_STEPS = 22
-LEARNING_RATE = 0.01
-DECAY = 1.0
+DECAY = 0.3
+WORTHWHILE_GAIN = 2.0  # in log-likelihood over all rows
+
+
+class Stage(NamedTuple):
+    strength: float  # of the penalty on inputs
+    length: float  # as a share of the plan's steps
+    learning_rate: float
+    evenness: float  # see `outcome_likelihood`
+
+
+TRENDS = Stage(1.0, 1.0, 0.02, 0.75)
+DETAILS = Stage(1.0, 1.0, 0.014, 0.25)
+RELAXATIONS = [Stage(strength, 0.6, 0.008, 0.25) for strength in (0.7, 0.45, 0.25)]
 
 
 @dataclass(frozen=True)
@@ -33,13 +45,13 @@ class Plan:
     members: int
     folds: int
     batch_size: int
-    steps: int
+    steps: int  # in each phase
 
     @classmethod
-    def for_rows(cls, rows: int, settings: ModelSettings) -> "Plan":
-        batch_size = min(max(rows // 40, 128), 4096)
-        steps = max(640, int(1.5 * math.sqrt(rows)), 3 * rows // batch_size)
-        members, folds = (5, 5) if rows <= 50_000 else (2, 8)
+    def of(cls, rows: int, settings: ModelSettings) -> Self:
+        batch_size = min(max(rows // 16, 128), 2048)
+        steps = max(300, int(0.8 * math.sqrt(rows)), rows // batch_size)
+        members, folds = (5, 5) if rows <= 30_000 else (3, 4) if rows <= 80_000 else (2, 8)
         return cls(members, folds, batch_size, min(steps, settings.max_steps or steps))
 
 
@@ -51,11 +63,11 @@ def fit_predictor(
     on_progress: Callable[[Progress], None] | None = None,
     resume: Path | None = None,
 ) -> tuple[Predictor, Findings]:
-    with torch.random.fork_rng(devices=[]):
+    with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.default_generator.manual_seed(settings.seed)
         fit = _Fit(profile, batches, settings, device, Journal(on_progress, resume))
         findings = fit.by_the_paper() if settings.loss == "paper" else fit.by_likelihood()
-    return fit.predictor, findings
+        return fit.predictor.with_inputs(fit.predictor.blueprint.inputs), findings
 
 
 class _Fit:
@@ -68,75 +80,79 @@ class _Fit:
         journal: Journal,
     ) -> None:
         self.seed, self.journal = settings.seed, journal
-        self.plan = Plan.for_rows(profile.rows, settings)
-        inputs = all_inputs(profile.features, profile.rows, FINE_STEPS)
-        self.predictor = Predictor(Blueprint(profile=profile, inputs=inputs, members=self.plan.members)).to(
-            device
-        )
+        self.plan = Plan.of(profile.rows, settings)
+        self.candidates = all_inputs(profile.features, profile.rows, steps=min(profile.rows // 64, 42))
+        trends = tuple(each for each in self.candidates if each.is_flag or not each.detail)
+        members = 1 if settings.loss == "paper" else self.plan.members
+        blueprint = Blueprint(profile=profile, inputs=trends, members=members)
+        self.predictor = Predictor(blueprint, slots_of(self.candidates)).to(device)
         self.examples = collect(self.predictor, batches, self.seed)
+        fold = self.examples.lot % self.plan.folds
+        self.held_out = fold == torch.arange(members, device=device)[:, None]
 
     def by_likelihood(self) -> Findings:
-        predictor = self.predictor
-        self._minimise(self._outcome_phase())
-        self._prune()
-        predictor = self.predictor
-        varies = calibrate(predictor, self.examples, self._held_out(self.plan.members))
+        self._learn_outcomes()
+        varies = calibrate(self.predictor, self.examples, self.held_out)
         self._learn_population()
         return self._findings(varies, learned=self._learn_traits())
 
     def by_the_paper(self) -> Findings:
-        self._restart(self.predictor.blueprint.inputs, members=1)
-        phase = self._outcome_phase()
+        phase = self._outcome_phase("paper", TRENDS._replace(length=4))
         loss = objectives.paper_loss(self.predictor, self.examples)
-        self._minimise(replace(phase, loss=loss, parameters=dict(self.predictor.named_parameters())))
-        return self._findings(varies=True, learned=False)
+        self._minimise(replace(phase, loss=loss, parameters=_parameters(self.predictor), decay=0))
+        return self._findings(calibrate(self.predictor, self.examples, self.held_out), learned=False)
 
-    def _outcome_phase(self) -> Phase:
+    def _learn_outcomes(self) -> None:
+        """Smooth trends, then the steps that the data asks for, then weaker penalties while they help."""
+        self._minimise(self._outcome_phase("trends", TRENDS))
+        loss = self._refine("details", DETAILS)
+        for number, stage in enumerate(RELAXATIONS, start=1):
+            best, best_loss = self.predictor, loss
+            loss = self._refine(f"relaxation_{number}", stage)
+            if (best_loss - loss) * best.blueprint.profile.rows < WORTHWHILE_GAIN:
+                self.predictor = best
+                break
+        self._read(selection.useful(self.predictor, self.examples))
+
+    def _refine(self, name: str, stage: Stage) -> float:
+        kept = selection.useful(self.predictor, self.examples)
+        others = [each for each in self.candidates if each not in kept]
+        self._read(
+            kept + selection.newcomers(self.predictor, self.examples, self.held_out, others, stage.strength)
+        )
+        return self._minimise(self._outcome_phase(name, stage))
+
+    def _read(self, inputs: Sequence[Input]) -> None:
+        self.predictor = self.predictor.with_inputs(inputs, self.examples.slots)
+
+    def _outcome_phase(self, name: str, stage: Stage) -> Phase:
         predictor = self.predictor
         return Phase(
-            name="outcomes",
+            name=name,
             parameters=_parameters(predictor.abduction.portraitist, predictor.action.mechanism),
-            loss=objectives.outcome_likelihood(predictor, self.examples),
-            rows=torch.arange(len(self.examples.lot), device=predictor.device),
-            held_out=self._held_out(predictor.blueprint.members),
+            loss=objectives.outcome_likelihood(predictor, self.examples, stage.evenness),
+            rows=self.examples.rows,
+            held_out=self.held_out,
             weight=self.examples.now.weight,
-            steps=self.plan.steps,
+            steps=math.ceil(stage.length * self.plan.steps),
             batch_size=self.plan.batch_size,
-            learning_rate=LEARNING_RATE,
+            learning_rate=stage.learning_rate,
             decay=DECAY,
-            shrink=selection.shrinker(predictor, 1.0),
+            lasso=selection.penalty(predictor, stage.strength),
         )
-
-    def _prune(self) -> None:
-        kept = selection.importance(self.predictor, self.examples) > 0.5
-        state = self.predictor.state_dict()
-        state["abduction.portraitist.selector"] = state["abduction.portraitist.selector"][..., kept]
-        inputs = [
-            each for each, keep in zip(self.predictor.blueprint.inputs, kept.tolist(), strict=True) if keep
-        ]
-        self._restart(inputs, self.plan.members)
-        self.predictor.load_state_dict(state)
-
-    def _restart(self, inputs: Sequence[Input], members: int) -> None:
-        """New networks on some of the inputs."""
-        old = self.predictor
-        self.predictor = Predictor(
-            Blueprint(profile=old.blueprint.profile, inputs=tuple(inputs), members=members)
-        )
-        self.predictor.to(old.device)
-        slots = [old.encoder.slots.index(slot) for slot in self.predictor.encoder.slots]
-        self.examples = self.examples._replace(values=self.examples.values[:, slots])
 
     def _learn_population(self) -> None:
-        phase = replace(
-            self._outcome_phase(),
+        phase = Phase(
             name="population",
             parameters={"absent_x": self.predictor.abduction.absent_x},
-            loss=objectives.outcome_likelihood(self.predictor, self.examples, with_x=False),
-            steps=min(96, self.plan.steps),
-            batch_size=min(512, self.plan.batch_size),
-            learning_rate=10 * LEARNING_RATE,
-            shrink=None,
+            loss=objectives.population_likelihood(self.predictor, self.examples),
+            rows=self.examples.rows[:16_384],
+            held_out=self.held_out,
+            weight=self.examples.now.weight,
+            steps=min(40, self.plan.steps),
+            batch_size=512,
+            learning_rate=0.2,
+            decay=0,
         )
         self._minimise(phase)
 
@@ -154,19 +170,15 @@ class _Fit:
             parameters=_parameters(predictor.abduction.reader, predictor.action.loadings),
             loss=objectives.next_exposure_likelihood(predictor, pairs),
             rows=torch.arange(len(pairs.row), device=predictor.device),
-            held_out=self._held_out(1)[:, pairs.row],
+            held_out=self.held_out[:1, pairs.row],
             weight=examples.following.weight[pairs.row],
-            steps=min(400, self.plan.steps),
-            batch_size=min(max(count // 40, 256), 2048),
-            learning_rate=LEARNING_RATE,
+            steps=2 * min(400, self.plan.steps),
+            batch_size=min(max(count // 16, 256), 1024),
+            learning_rate=0.02,
             decay=DECAY,
         )
         self._minimise(phase)
         return True
-
-    def _held_out(self, members: int) -> Tensor:
-        fold = self.examples.lot % self.plan.folds
-        return fold == torch.arange(members, device=fold.device)[:, None]
 
     def _minimise(self, phase: Phase) -> float:
         return minimise(phase, self.journal, self.seed)

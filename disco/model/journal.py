@@ -9,15 +9,13 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 STATE_FILE = "training.safetensors"
-# The part of a fit's time that lies behind it when each phase starts and ends.
-PHASES = {"screening": (0.0, 0.2), "outcomes": (0.2, 0.85), "population": (0.85, 0.9), "traits": (0.9, 1.0)}
 
 
 @dataclass(frozen=True)
 class Progress:
     phase: str
     round: int
-    fraction: float
+    fraction: float  # a guess, since validation decides how many rounds there are
     training_loss: float
     validation_loss: float
     state: dict[str, Tensor]
@@ -46,12 +44,10 @@ class Journal:
                 tensor.copy_(self._state[name])
             self._state[name] = tensor
 
-    def report(self, fraction: float, training_loss: float, validation_loss: float) -> None:
+    def report(self, training_loss: float, validation_loss: float) -> None:
         self._state["round"] += 1
         if self._on_progress:
-            start, end = PHASES[self._phase]
-            done = start + fraction * (end - start)
             number = int(self._state["round"])
             self._on_progress(
-                Progress(self._phase, number, done, training_loss, validation_loss, self._state)
+                Progress(self._phase, number, 1 - 0.93**number, training_loss, validation_loss, self._state)
             )

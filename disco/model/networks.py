@@ -47,7 +47,12 @@ class Portraitist(nn.Module):
         self.head = Dense(2 * members, HIDDEN, PORTRAIT)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        hidden = project(self.selector, inputs).add_(self.bias)
+        return self.portray(self.select(inputs))
+
+    def select(self, inputs: Tensor) -> Tensor:
+        return project(self.selector, inputs) + self.bias
+
+    def portray(self, hidden: Tensor) -> Tensor:
         portrait: Tensor = self.head(hidden + silu(self.mlp(silu(hidden))))
         return portrait
 

@@ -17,15 +17,31 @@ PARTIAL_SHARE = 0.25
 CHUNK = 4096
 
 
-def outcome_likelihood(predictor: Predictor, examples: Examples, *, with_x: bool = True) -> Loss:
-    """Of y given x and t; or given t alone, which trains the bias that stands in for x."""
+def outcome_likelihood(predictor: Predictor, examples: Examples, evenness: float) -> Loss:
+    """Of y given x and t.
+
+    Plain likelihood can explain a hard region away as noise, and then never learn its mean. `evenness`
+    gives noisy rows back some of their pull on the mean: none at 0, and as in least squares at 1.
+    """
 
     def loss(rows: Tensor) -> Tensor:
         now = examples.now.take(rows)
-        if with_x:
-            portrait = predictor.portrait(examples.values.index_select(0, rows).T)
-        else:
-            portrait = predictor.abduction.absent_x.expand(-1, -1, len(rows))
+        portrait = predictor.portrait(examples.values.index_select(0, rows).T)
+        parameters = predictor.action.mechanism(portrait, now.code.T)
+        log_spread = parameters.log_spread.detach().clamp(-4, 2)
+        pull = torch.exp(2 * evenness * (log_spread - log_spread.mean(1, keepdim=True)))
+        # The same value, with a gradient `pull` times as large.
+        location = torch.lerp(parameters.location.detach(), parameters.location, pull)
+        return predictor.family.loss(parameters._replace(location=location), now.outcome)
+
+    return loss
+
+
+def population_likelihood(predictor: Predictor, examples: Examples) -> Loss:
+    """Of y given t alone, which trains the bias that stands in for x."""
+
+    def loss(rows: Tensor) -> Tensor:
+        now, portrait = examples.now.take(rows), predictor.abduction.absent_x.expand(-1, -1, len(rows))
         return predictor.family.loss(predictor.action.mechanism(portrait, now.code.T), now.outcome)
 
     return loss

@@ -1,12 +1,13 @@
 """Abduction, action and reduction (Algorithm 2) on tensors. Every score comes from here."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from pydantic import BaseModel
 from torch import Tensor, nn
 
-from disco.model.encoding import Basis, Encoder, Input
+from disco.model.encoding import Basis, Encoder, Input, Slot, slots_of
 from disco.model.families import Family, Forecast, Normal, Score, family_of
 from disco.model.networks import AbductionNet, ActionNet, Trait
 from disco.model.treatments import TreatmentCoder
@@ -44,14 +45,15 @@ class Predictor(nn.Module):
     population_means: Tensor
     arm_codes: Tensor
 
-    def __init__(self, blueprint: Blueprint) -> None:
+    def __init__(self, blueprint: Blueprint, slots: Sequence[Slot] | None = None) -> None:
+        """`slots` are the values to encode: by default, just those that the inputs read."""
         super().__init__()
         profile = blueprint.profile
         self.blueprint = blueprint
-        self.encoder = Encoder(profile.features, blueprint.inputs)
+        self.encoder = Encoder(profile.features, slots or slots_of(blueprint.inputs))
         self.coder = TreatmentCoder(profile.treatment)
         self.family: Family = family_of(profile.outcome)
-        self.basis = Basis(blueprint.inputs, self.encoder)
+        self.basis = Basis(blueprint.inputs, self.encoder.slots)
         t_width, arms = self.coder.arm_codes.shape
         self.abduction = AbductionNet(blueprint.members, len(blueprint.inputs), t_width)
         self.action = ActionNet(blueprint.members, t_width)
@@ -66,6 +68,16 @@ class Predictor(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.slope.device
+
+    def with_inputs(self, inputs: Sequence[Input], slots: Sequence[Slot] | None = None) -> "Predictor":
+        """A copy that reads other inputs. New ones start with no weight."""
+        inputs = tuple(sorted(inputs, key=lambda each: each.is_flag))
+        copy = Predictor(self.blueprint.model_copy(update={"inputs": inputs}), slots).to(self.device)
+        places = {each: position for position, each in enumerate(self.blueprint.inputs)}
+        padded = nn.functional.pad(self.abduction.portraitist.selector.detach(), (0, 1))
+        selector = padded[..., [places.get(each, -1) for each in inputs]]
+        copy.load_state_dict(self.state_dict() | {"abduction.portraitist.selector": selector})
+        return copy
 
     def portrait(self, values: Tensor) -> Tensor:
         portrait: Tensor = self.abduction.portraitist(self.basis(values))

@@ -1,45 +1,85 @@
 """Choosing inputs. Idle ones cost more accuracy than anything else, and cost time at every scoring."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from disco.model import ranks
+from disco.model.encoding import Basis, Input
 from disco.model.examples import Examples
+from disco.model.optimiser import GroupLasso
 from disco.model.predictor import Predictor
 
-TREND_EVIDENCE = 1.5
-DETAIL_EVIDENCE = 2.2
-EFFECT_EVIDENCE = 1.3
-ESTABLISHED = 0.03
-IMPORTANCE_ROWS = 4096
+# The z-scores that an input needs at full strength.
+TREND_EVIDENCE = 1.8
+DETAIL_EVIDENCE = 3.0
+EFFECT_EVIDENCE = 1.35  # a factor, for the tower that shapes the effect
+LEVEL_EVIDENCE = 1.8
+
+WORTH_KEEPING = 3.0
+MOST_NEWCOMERS = 96
+SEARCH_ROWS = 200_000
+CHUNK = 4096
 
 
-def shrinker(predictor: Predictor, strength: float) -> Callable[[Tensor], None]:
-    """A group lasso on each input's weights into each tower, as a proximal step.
+def penalty(predictor: Predictor, strength: float) -> GroupLasso:
+    """On each input's weights into each tower."""
+    thresholds = strength * _thresholds(predictor, predictor.blueprint.inputs)[:, None]
+    return GroupLasso(predictor.abduction.portraitist.selector, thresholds)
 
-    Adam scales gradients by their noise, so the threshold is a z-score: an input stays at zero unless the data
-    pulls on it harder than chance would. The penalty fades as weights grow, to leave real signals unbiased.
-    """
-    selector = predictor.abduction.portraitist.selector
-    by_input = [DETAIL_EVIDENCE if each.detail else TREND_EVIDENCE for each in predictor.blueprint.inputs]
+
+def useful(predictor: Predictor, examples: Examples) -> list[Input]:
+    """The inputs whose loss would cost the likelihood more than a trifle."""
+    rows = examples.rows[:CHUNK]
+    inputs, gradient = _first_layer(predictor, examples, rows)
+    selector = predictor.abduction.portraitist.selector.detach()
+    sensitivity = inputs * (selector.flatten(0, 1).T @ gradient.flatten(0, 1))
+    information = ranks.total(sensitivity.square().mean(1) * len(examples.lot))
+    return [
+        each
+        for each, amount in zip(predictor.blueprint.inputs, information.tolist(), strict=True)
+        if amount > WORTH_KEEPING
+    ]
+
+
+def newcomers(
+    predictor: Predictor, examples: Examples, held_out: Tensor, candidates: Sequence[Input], strength: float
+) -> list[Input]:
+    """The candidates that the data pulls on hardest. One pass finds them, so that training never sees the rest."""
+    basis = Basis(candidates, examples.slots).to(predictor.device)
+    towers, hidden, _ = predictor.abduction.portraitist.selector.shape
+    pull, noise = torch.zeros(2, towers * hidden, len(candidates), device=predictor.device)
+    rows = examples.rows[: SEARCH_ROWS // ranks.count()]
+    for part in rows.split(CHUNK):
+        weight = (examples.now.weight[part] * ~held_out[:, part]).repeat(2, 1)[:, None]
+        gradient = (_first_layer(predictor, examples, part)[1] * weight).flatten(0, 1)
+        inputs = basis(examples.values[part].T)
+        pull.addmm_(gradient, inputs.T)
+        noise.addmm_(gradient.square(), inputs.square_().T)
+    z = (ranks.total(pull) ** 2 / ranks.total(noise)).nan_to_num(0, 0).view(towers, hidden, -1).mean(1).sqrt()
+    excess = (z / _thresholds(predictor, candidates)).unflatten(0, (2, -1)).mean(1).amax(0)
+    best = excess.topk(min(MOST_NEWCOMERS, len(candidates)))
+    return [candidates[position] for position in best.indices[best.values > 0.6 * strength].tolist()]
+
+
+def _thresholds(predictor: Predictor, inputs: Sequence[Input]) -> Tensor:
+    """(towers, inputs)."""
+    by_input = torch.tensor(
+        [
+            (LEVEL_EVIDENCE if each.is_flag else DETAIL_EVIDENCE) if each.detail else TREND_EVIDENCE
+            for each in inputs
+        ]
+    )
     by_tower = torch.tensor([1, EFFECT_EVIDENCE]).repeat_interleave(predictor.blueprint.members)
-    threshold = (strength * by_tower[:, None, None] * torch.tensor(by_input)).to(predictor.device)
-
-    def shrink(noise: Tensor) -> None:
-        size = selector.square().mean(1, keepdim=True).sqrt() + 1e-12
-        selector.mul_((1 - noise * threshold / (size * (1 + size / ESTABLISHED))).clamp_min(0))
-
-    return shrink
+    return torch.outer(by_tower, by_input).to(predictor.device)
 
 
-def importance(predictor: Predictor, examples: Examples) -> Tensor:
-    """For each input, about twice the log-likelihood that all the rows would lose without it."""
-    now = examples.now.take(torch.arange(len(examples.lot), device=predictor.device)[:IMPORTANCE_ROWS])
-    inputs = predictor.basis(examples.values[:IMPORTANCE_ROWS].T).requires_grad_()
-    parameters = predictor.action.mechanism(predictor.abduction.portraitist(inputs), now.code.T)
+def _first_layer(predictor: Predictor, examples: Examples, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """The inputs, and the gradient of each row's loss at the layer that they feed."""
+    portraitist, now = predictor.abduction.portraitist, examples.now.take(rows)
+    inputs = predictor.basis(examples.values[rows].T)
+    hidden = portraitist.select(inputs).detach().requires_grad_()
+    parameters = predictor.action.mechanism(portraitist.portray(hidden), now.code.T)
     loss = predictor.family.loss(parameters, now.outcome).mean(0).sum()
-    (gradient,) = torch.autograd.grad(loss, inputs)
-    information = (gradient * inputs.detach()).square().mean(1)
-    return ranks.total(information * len(examples.lot))
+    return inputs, torch.autograd.grad(loss, hidden)[0]

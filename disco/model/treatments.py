@@ -9,7 +9,7 @@ from torch import Tensor
 
 from disco.errors import DataError
 from disco.labels import Column, as_labels, as_numbers
-from disco.model.encoding import Basis, Encoder, all_inputs
+from disco.model.encoding import Basis, Encoder, all_inputs, slots_of
 from disco.profile import Numeric, Treatment
 
 DOSE_STEPS = 4
@@ -21,8 +21,8 @@ class TreatmentCoder:
         self.treatment = treatment
         if treatment.doses:
             inputs = all_inputs(treatment.doses, 0, DOSE_STEPS)
-            self._encoder = Encoder(treatment.doses, inputs)
-            self._basis = Basis(inputs, self._encoder)
+            self._encoder = Encoder(treatment.doses, slots_of(inputs))
+            self._basis = Basis(inputs, slots_of(inputs))
             self._weight = torch.tensor([[0.15 if each.detail else 0.4] for each in inputs])
             self.arm_codes, _, _ = self._read_doses(list(pd.DataFrame(treatment.offers).T.to_numpy()))
         else:
