@@ -72,8 +72,15 @@ def _start_embedded_ray(scratch: Path) -> None:
             address="local",
             num_cpus=max(2, int(get_num_cpus())),  # a training worker and the task that feeds it
             include_dashboard=False,
-            runtime_env={"env_vars": {"HOME": home}},
+            runtime_env={"env_vars": {"HOME": home}, "worker_process_setup_hook": _name_own_cluster},
             _temp_dir=str(scratch),
         )
     finally:
         os.environ["HOME"] = home
+
+
+def _name_own_cluster() -> None:
+    """Ray Train asks any Ray that it finds whether its controller lives, and stops the workers if not."""
+    import ray
+
+    os.environ["RAY_ADDRESS"] = ray.get_runtime_context().gcs_address

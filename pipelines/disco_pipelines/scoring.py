@@ -20,7 +20,7 @@ from disco.model.api import DiscoModel
 from disco.model.published import counterfactual_columns, score_columns
 from disco_pipelines import batches
 
-# Measured beside an H200: GPU actors start in about 8 s, and columns reach each at about this rate.
+# Rough figures from a prototype on an H200: the actors' start-up, and the rate at which columns reach one.
 GPU_START_SECONDS = 8
 GPU_ROWS_PER_SECOND = 3e6
 

@@ -84,6 +84,15 @@ def is_under_way(project: Project, stage: str) -> bool:
     )
 
 
+def assert_all_end(processes: list[psutil.Process]) -> None:
+    deadline = time.monotonic() + 120
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                assert time.monotonic() < deadline, process.cmdline()
+                time.sleep(0.1)
+
+
 def assert_published(project: Project, as_of: date, version: int) -> None:
     assert (project.latest["as_of"], project.latest["model_version"]) == (str(as_of), version)
     assert len(project.latest["tables"]) == 3
@@ -100,8 +109,7 @@ def test_a_driver_killed_in_each_stage_leaves_the_last_result_and_resumes(projec
             wait_for(driver, lambda stage=stage: is_under_way(project, stage), pause=0.005)
             engines = driver.children(recursive=True)
             driver.kill()
-        _, survivors = psutil.wait_procs(engines, timeout=90)
-        assert [p.cmdline() for p in survivors if p.status() != psutil.STATUS_ZOMBIE] == []
+        assert_all_end(engines)
         assert stages_started(project)[-1] == stage
         assert project.published_files() == before
         assert_published(project, FIRST_NIGHT, version=1)

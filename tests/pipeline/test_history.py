@@ -1,0 +1,85 @@
+"""Champion and challenger over several nights, in a real registry whose versions hold no weights."""
+
+import os
+from datetime import date
+from types import SimpleNamespace
+
+import pytest
+from rich.console import Console
+
+from disco.config import load_config
+from disco.decisions.records import Decision
+from disco_pipelines.demo import write_demo
+from disco_pipelines.night.challenger import opponent
+from disco_pipelines.night.context import Night
+from disco_pipelines.night.results import scoring_model
+from disco_pipelines.terminal.display import Display
+
+
+@pytest.fixture(scope="module")
+def config_file(tmp_path_factory):
+    return write_demo(tmp_path_factory.mktemp("history"), date(2026, 3, 1), users=10)
+
+
+@pytest.fixture
+def night_of(config_file, request, monkeypatch):
+    for name in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI"):  # connecting sets them
+        monkeypatch.setenv(name, "")
+
+    def night_of(day: int, seed: int = 0) -> Night:
+        config = load_config(config_file)
+        changes = {"name": request.node.name, "model": config.model.model_copy(update={"seed": seed})}
+        return Night(config.model_copy(update=changes), date(2026, 3, day), Display(Console()))
+
+    return night_of
+
+
+def registered(night: Night):
+    model = SimpleNamespace(model_uri=f"runs:/{night.run.id}/model", model_id=None)
+    return night.registry.register(night.run, model, night.model_fingerprint, night.as_of, "user_id")
+
+
+def promoted(night: Night) -> None:
+    challenger, champion = registered(night), night.champion()
+    night.registry.crown(challenger)
+    night.registry.record(challenger, Decision(promote=True, reasons=("Better.",)), champion, forced=False)
+
+
+def test_each_rollback_goes_one_champion_further_back_past_challengers_that_lost(night_of):
+    promoted(night_of(1))
+    promoted(night_of(2))
+    registered(night_of(3))
+    promoted(night_of(4))
+    registry = night_of(4).registry
+    assert [[version.number for version in registry.roll_back()] for _ in range(2)] == [[4, 2], [2, 1]]
+    assert not night_of(4).challenger().decision.promote
+
+
+def test_a_backfill_is_scored_by_the_champion_of_its_time(night_of):
+    for day in (2, 5, 8):
+        promoted(night_of(day))
+    found = {day: scoring_model(night_of(day)) for day in (1, 3, 7, 9)}
+    assert {day: model and model.number for day, model in found.items()} == {1: None, 3: 1, 7: 2, 9: 3}
+
+
+def test_a_challenger_crowned_just_before_a_crash_is_not_compared_with_itself(night_of):
+    promoted(night_of(1))
+    night = night_of(2)
+    night.registry.crown(registered(night))
+    assert opponent(night, night.challenger()).number == 1
+
+
+def test_going_back_to_an_earlier_config_needs_a_new_challenger(night_of):
+    promoted(night_of(1))
+    assert night_of(1).challenger().number == 1
+    promoted(night_of(1, seed=1))
+    assert night_of(1).challenger() is None
+
+
+def test_a_file_rewritten_with_the_same_size_and_time_changes_the_fingerprint(night_of, config_file):
+    before, users = night_of(1).data_fingerprint, config_file.with_name("users.parquet")
+    assert night_of(1, seed=1).data_fingerprint == before
+    stat = users.stat()
+    users.write_bytes(users.read_bytes()[::-1])
+    os.utime(users, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    assert night_of(1).data_fingerprint != before
