@@ -3,8 +3,6 @@
 FROM python:3.11-slim-bookworm
 
 # Spark needs Java and ps, and KubeRay's health probes use wget. torch's wheels bring CUDA with them.
-# Debian drops superseded versions from its mirrors, so pins here would break the build.
-# hadolint ignore=DL3008
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends openjdk-17-jre-headless procps wget \
     && rm -rf /var/lib/apt/lists/*
