@@ -1,5 +1,8 @@
 """Figures and tables as the docs hold them."""
 
+import time
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 
@@ -18,3 +21,13 @@ def markdown(table: pd.DataFrame) -> str:
     flat = table.reset_index()
     rows = [flat.columns, ["---"] * flat.shape[1], *flat.itertuples(index=False)]
     return "".join(f"| {' | '.join(map(cell, row))} |\n" for row in rows)
+
+
+def seconds(work: Callable[[], object], enough: float = 1.0) -> float:
+    """The median time of as many calls as fit in `enough` seconds, and of at least one."""
+    times: list[float] = []
+    while sum(times) < enough:
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return float(np.median(times))

@@ -61,6 +61,13 @@ class Profile(BaseModel, frozen=True):
     outcome: Outcome
 
 
+def moments_of(quantiles: np.ndarray) -> tuple[float, float]:
+    """The mean and deviation over rows of something whose values at QUANTILE_LEVELS are given."""
+    weights = np.diff([0, *np.convolve(QUANTILE_LEVELS, [0.5, 0.5], "valid"), 1])
+    mean = weights @ quantiles
+    return float(mean), float(np.sqrt(weights @ (quantiles - mean) ** 2))
+
+
 def describe_numbers(name: str, values: np.ndarray) -> Numeric:
     known = np.sort(values[np.isfinite(values)]).astype(np.float64)
     missing = 1 - len(known) / max(len(values), 1)

@@ -31,14 +31,18 @@ def calibrate(predictor: Predictor, examples: Examples, held_out: Tensor) -> boo
     slope, error = _slope(predictor, examples.now.take(unseen), examples.lot[unseen], by_arm, own, member)
     varies = bool(slope > SIGNIFICANT * error)
     trust = SLOPE_DOUBT**2 / (SLOPE_DOUBT**2 + error**2)
-    predictor.slope.copy_((1 + trust * (slope - 1)).clamp(0, 1.5) if varies else 0)
+    predictor.slope.copy_((1 + trust * (slope - 1)).clamp(0, 1.5) * varies)
+    return varies
 
+
+@torch.no_grad()
+def centre_portraits(predictor: Predictor, examples: Examples) -> None:
+    """Sets the units in which the population's portraits have mean 0 and variance 1."""
     portrait = predictor.portrait(examples.values[:CHUNK].T)
     abduction = predictor.abduction
     abduction.portrait_mean.copy_(_average(portrait))
     abduction.portrait_deviation.copy_((_average((portrait - abduction.portrait_mean) ** 2) + 1e-4).sqrt())
     abduction.absent_x.copy_(abduction.portrait_mean)
-    return varies
 
 
 def _predict(predictor: Predictor, examples: Examples, rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -68,7 +72,7 @@ def _shifts(predictor: Predictor, now: Exposures, fitted: Tensor) -> Tensor:
     gap, variance, lever = _sum_by_arm(
         predictor, now, residual, residual**2, now.weight * predictor.family.lever(fitted)
     )
-    return (gap / lever * (1 - variance / gap**2).clamp_min(0)).nan_to_num(0, 0, 0)
+    return torch.nan_to_num(gap / lever * (1 - variance / gap**2).clamp_min(0), 0, 0, 0)
 
 
 def _slope(

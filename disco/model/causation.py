@@ -55,7 +55,7 @@ def table(
         "sufficiency": sufficiency,
         "necessity_and_sufficiency": y_if_treated * necessity,
     }
-    answers = {}
+    answers: dict[str, Probability] = {}
     for name, (low, high) in tian_pearl(y_if_treated, y_if_not, joint).items():
         answers |= {name: np.clip(estimates[name], low, high), f"{name}_low": low, f"{name}_high": high}
     return pd.DataFrame(answers | {"consistency": consistency})

@@ -6,6 +6,7 @@ the network's inputs, a batch at a time and on the device, so that the wide form
 
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,19 +16,17 @@ from pydantic import BaseModel
 from torch import Tensor, nn
 
 from disco.labels import as_labels, as_numbers
-from disco.profile import QUANTILE_LEVELS, Categorical, Numeric
+from disco.profile import Categorical, Numeric, moments_of
 
-Table = pd.DataFrame | pa.Table
+Table: TypeAlias = pd.DataFrame | pa.Table
 Slot = tuple[str, bool]  # a feature, and whether it is the gap that is read
 
 MOST_LEVELS = 250
 FEWEST_ROWS_FOR_A_LEVEL = 5
-# The weight of each of a profile's quantiles in an average over rows.
-QUANTILE_WEIGHTS = np.diff([0, *np.convolve(QUANTILE_LEVELS, [0.5, 0.5], "valid"), 1])
 
 
 class Input(BaseModel, frozen=True):
-    """One input of the network: a ramp from `start` to `stop`, or a flag for one level when they are equal."""
+    """An input of the network: a ramp from `start` to `stop`, or a flag for a level when they are equal."""
 
     feature: str
     gap: bool = False  # reads whether the value is missing, not the value
@@ -64,9 +63,7 @@ def inputs_for(feature: Numeric | Categorical, rows: int, steps: int) -> list[In
     spans = [(inner[0], inner[-1]), *(pairwise(knots) if len(knots) > 2 else [])]
     inputs = []
     for position, (start, stop) in enumerate(spans):
-        ramp = np.clip((quantiles - start) / (stop - start), 0, 1)
-        mean = QUANTILE_WEIGHTS @ ramp
-        deviation = np.sqrt(QUANTILE_WEIGHTS @ (ramp - mean) ** 2)
+        mean, deviation = moments_of(np.clip((quantiles - start) / (stop - start), 0, 1))
         scale = max(deviation, 0.3 if position else 0.1)
         inputs.append(
             Input(feature=feature.name, start=start, stop=stop, mean=mean, scale=scale, detail=position > 0)
@@ -83,7 +80,7 @@ def _unskew(feature: Numeric, values: np.ndarray) -> np.ndarray:
     """Distance from the median; on a log scale for a long upper tail, such as spend has."""
     lowest, median, upper, top = (feature.quantile(level) for level in (0.001, 0.5, 0.85, 0.99))
     if upper == median or top - median < 3 * (upper - median) or top - median < 3 * (median - lowest):
-        return values - median
+        return np.asarray(values - median)
     step = min(value - lowest for value in feature.quantiles[6:] if value > lowest)
     return np.asarray(np.log(np.maximum(values - lowest, 0) / step + 1))
 

@@ -14,7 +14,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 from torch.special import log_ndtr, ndtr, ndtri
 
 from disco.model.networks import Parameters
-from disco.profile import Outcome
+from disco.profile import Outcome, moments_of
 
 Kind = Literal["continuous", "binary", "revenue"]
 
@@ -58,6 +58,7 @@ class Score(NamedTuple):
 class Family(ABC):
     kind: ClassVar[Kind]
     bounds: ClassVar[tuple[float, float]]  # of the mean
+    fences: tuple[float, float] = (0, 1)
 
     @abstractmethod
     def loss(self, parameters: Parameters, y: Tensor) -> Tensor:
@@ -87,8 +88,8 @@ class Family(ABC):
         return self.outcome(forecast, score.edge)
 
     def tame(self, y: Tensor) -> Tensor:
-        """The outcome as it is trained on."""
-        return y
+        """The outcome as it is trained on, where one freak row cannot outweigh the rest."""
+        return y.clamp(*self.fences)
 
 
 class Continuous(Family):
@@ -96,7 +97,12 @@ class Continuous(Family):
     bounds = (-np.inf, np.inf)
 
     def __init__(self, outcome: Outcome) -> None:
-        self.centre, self.unit = outcome.values.mean, outcome.values.deviation or 1.0
+        values = outcome.values
+        low, high = values.quantile(0.001), values.quantile(0.999)
+        reach = 3 * (high - low) or np.inf
+        self.fences = (low - reach, high + reach)
+        self.centre, deviation = moments_of(np.clip(values.quantiles, *self.fences))
+        self.unit = deviation or 1.0
 
     def loss(self, parameters: Parameters, y: Tensor) -> Tensor:
         return _standardised_loss(parameters, (y - self.centre) / self.unit)
@@ -139,7 +145,7 @@ class Binary(Family):
         return Score(-ndtri(forecast.mean), 2 * y - 1)
 
     def outcome(self, forecast: Forecast, score: Tensor) -> Tensor:
-        return (score > -ndtri(forecast.mean)).float()
+        return torch.gt(score, -ndtri(forecast.mean)).float()
 
     def expectation(self, forecast: Forecast, belief: Normal) -> Tensor:
         return torch.as_tensor(ndtr((belief.mean + ndtri(forecast.mean)) / belief.deviation))
@@ -159,15 +165,12 @@ class Revenue(Family):
         self.base_logit = _base_logit(outcome)
         self.centre, self.unit = outcome.log_positives.mean, max(outcome.log_positives.deviation, 0.01)
         # From quantiles, which the one huge order that this is meant for cannot move.
-        median, high = outcome.log_positives.quantile(0.5), outcome.log_positives.quantile(0.99)
-        self.largest = float(np.exp(median + (high - median) * FARTHEST_SCORE / 2.33))
-
-    def tame(self, y: Tensor) -> Tensor:
-        return y.clamp(0, self.largest)
+        median, high = outcome.log_positives.quantile(0.5), outcome.log_positives.quantile(0.975)
+        self.fences = (0, float(np.exp(median + (high - median) * FARTHEST_SCORE / 1.96)))
 
     def loss(self, parameters: Parameters, y: Tensor) -> Tensor:
         amount = _standardised_loss(
-            parameters, (torch.where(y > 0, y.log(), self.centre) - self.centre) / self.unit
+            parameters, (y.log().masked_fill(y <= 0, self.centre) - self.centre) / self.unit
         )
         return _positive_loss(self.base_logit + parameters.logit, y) + amount * (y > 0)
 
@@ -175,7 +178,7 @@ class Revenue(Family):
         chance = torch.sigmoid(self.base_logit + parameters.logit).clamp(TINY, 1 - TINY)
         spread = self.unit * _log_spread(parameters).clamp_max(0.5).exp()
         amount = torch.exp(self.centre + self.unit * parameters.location + spread**2 / 2)
-        return Forecast(chance * amount.clamp_max(self.largest), spread, chance)
+        return Forecast(chance * amount.clamp_max(self.fences[1]), spread, chance)
 
     def lever(self, mean: Tensor) -> Tensor:
         return mean
@@ -186,8 +189,8 @@ class Revenue(Family):
         return Score(-ndtri(forecast.chance * above), -(y <= 0).float())
 
     def outcome(self, forecast: Forecast, score: Tensor) -> Tensor:
-        above = ndtr(-score.double()) / forecast.chance
-        rank = -ndtri(above.clamp(TINY**2, 1 - TINY)).float()
+        above: Tensor = ndtr(-score.double()) / forecast.chance
+        rank: Tensor = -ndtri(above.clamp(TINY**2, 1 - TINY)).float()
         return torch.exp(_log_median(forecast) + forecast.spread * rank) * (above < 1)
 
     def expectation(self, forecast: Forecast, belief: Normal) -> Tensor:

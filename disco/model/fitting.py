@@ -11,7 +11,7 @@ from torch import nn
 
 from disco.config.learning import ModelSettings
 from disco.model import objectives, ranks, selection
-from disco.model.calibration import calibrate
+from disco.model.calibration import calibrate, centre_portraits
 from disco.model.encoding import Input, Table, all_inputs, slots_of
 from disco.model.examples import collect
 from disco.model.findings import Findings, carry
@@ -93,6 +93,7 @@ class _Fit:
     def by_likelihood(self) -> Findings:
         self._learn_outcomes()
         varies = calibrate(self.predictor, self.examples, self.held_out)
+        centre_portraits(self.predictor, self.examples)
         self._learn_population()
         return self._findings(varies, learned=self._learn_traits())
 

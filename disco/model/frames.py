@@ -48,7 +48,7 @@ class Roles:
         for name in self.features:
             if not isinstance(name, str) or name.startswith(columns.PREFIX):
                 raise ConfigError(
-                    f"The feature {name!r} needs a name that is text and does not start with {columns.PREFIX!r}."
+                    f"The feature {name!r} needs a text name that does not start with {columns.PREFIX!r}."
                 )
             if name in (self.outcome, *self.treatment):
                 role = "outcome" if name == self.outcome else "treatment"
@@ -148,7 +148,9 @@ def _following(exposure: pd.DataFrame, user: np.ndarray, time: np.ndarray) -> pd
     """Each row's next exposure. Two at the same moment are not a pair: they may be one row twice."""
     order = np.lexsort((time, user))
     paired = (np.diff(user[order]) == 0) & (np.diff(time[order]) > 0)
-    following = exposure.iloc[order[1:][paired]].set_axis(order[:-1][paired]).reindex(exposure.index)
+    following: pd.DataFrame = (
+        exposure.iloc[order[1:][paired]].set_axis(order[:-1][paired]).reindex(exposure.index)
+    )
     return following.rename(columns=lambda name: name.replace(columns.PREFIX, f"{columns.PREFIX}next_"))
 
 
@@ -157,7 +159,8 @@ def _arms(rows: pd.DataFrame, frame: pd.DataFrame, roles: Roles) -> tuple[Treatm
     counts = rows[columns.ARM].value_counts().loc[lambda counts: counts > 0]
     if len(counts) > limits.MAX_ARMS:
         raise DataError(
-            f"{name!r} has {len(counts):,} values; the limit is {limits.MAX_ARMS} arms. If it is a dose, pass `offers`."
+            f"{name!r} has {len(counts):,} values; the limit is {limits.MAX_ARMS} arms. "
+            "If it is a dose, pass `offers`."
         )
     if control not in counts:
         raise DataError(

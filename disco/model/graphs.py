@@ -1,4 +1,4 @@
-"""CUDA graphs. A step of these small networks is bound by kernel launches, and a graph launches them as one."""
+"""CUDA graphs. A step of small networks is bound by kernel launches; a graph launches them as one."""
 
 from collections.abc import Callable
 

@@ -70,4 +70,4 @@ class NormalVectorLayer(nn.Module):
 
 def project(weight: Tensor, shared: Tensor) -> Tensor:
     """(members, width, inputs) times an (inputs, rows) that all members share."""
-    return (weight.flatten(0, 1) @ shared).unflatten(0, weight.shape[:2])
+    return (weight.flatten(0, 1) @ shared).view(*weight.shape[:2], shared.shape[1])

@@ -114,4 +114,4 @@ def _validate(phase: Phase, rows: Tensor, adam: Adam) -> Tensor:
         sums += torch.stack([(phase.loss(part) * weight).sum(), weight.sum()])
     adam.weights.copy_(current)
     loss, weight = ranks.total(sums)
-    return (loss / weight).nan_to_num(nan=1e9)
+    return torch.nan_to_num(loss / weight, nan=1e9)

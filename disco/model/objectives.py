@@ -89,7 +89,7 @@ def pairs_of(predictor: Predictor, examples: Examples, rows: Tensor) -> Pairs:
 
 
 def next_exposure_likelihood(predictor: Predictor, pairs: Pairs) -> Loss:
-    """Of a user's next outcome, given this one. The evidence is never its own target, so copying cannot pay."""
+    """Of a user's next outcome, given this one. No evidence is its own target, so copying cannot pay."""
     # Rows first, so that a batch is gathered from whole lines of memory.
     stored = [part.movedim(-1, 0).contiguous() for part in pairs]
 

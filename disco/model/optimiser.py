@@ -49,18 +49,22 @@ class Adam:
 
     def update(self, rate: Tensor) -> None:
         # One wild row must not throw the weights, nor silence the steps after it.
-        usual = (self.squares.sum() / (1 - SQUARES_MOMENTUM**self.step)).sqrt()
+        usual = (self.squares.sum() / self._filled(SQUARES_MOMENTUM)).sqrt()
         gradient = self.gradient.nan_to_num(0, 0, 0)
         gradient *= (4 * usual / gradient.norm()).nan_to_num(nan=1).clamp(1e-6, 1)
         self.step += 1
         self.velocity.lerp_(gradient, 1 - MOMENTUM)
         self.squares.lerp_(gradient.square(), 1 - SQUARES_MOMENTUM)
-        size = (self.squares / (1 - SQUARES_MOMENTUM**self.step)).sqrt_().add_(1e-8)
-        direction = self.velocity / (1 - MOMENTUM**self.step) / size
+        size = (self.squares / self._filled(SQUARES_MOMENTUM)).sqrt_().add_(1e-8)
+        direction = self.velocity / self._filled(MOMENTUM) / size
         self.weights.sub_(direction.addcmul_(self.decay, self.weights).mul_(rate))
         if self.lasso:
             self._shrink(self.lasso, rate, size)
         self.average.lerp_(self.weights, (4 / (self.step + 3)).clamp_min(1 - AVERAGING))
+
+    def _filled(self, momentum: float) -> Tensor:
+        """How much of a running average that started at zero is filled by now."""
+        return 1 - torch.exp(self.step * math.log(momentum))
 
     def _shrink(self, lasso: GroupLasso, rate: Tensor, gradient_size: Tensor) -> None:
         weight, members = lasso.weight, len(lasso.weight) // 2

@@ -46,7 +46,7 @@ def useful(predictor: Predictor, examples: Examples) -> list[Input]:
 def newcomers(
     predictor: Predictor, examples: Examples, held_out: Tensor, candidates: Sequence[Input], strength: float
 ) -> list[Input]:
-    """The candidates that the data pulls on hardest. One pass finds them, so that training never sees the rest."""
+    """The candidates that the data pulls on hardest. One pass finds them, so training skips the rest."""
     basis = Basis(candidates, examples.slots).to(predictor.device)
     towers, hidden, _ = predictor.abduction.portraitist.selector.shape
     pull, noise = torch.zeros(2, towers * hidden, len(candidates), device=predictor.device)

@@ -53,5 +53,6 @@ def read(folder: Path) -> tuple[Description, Predictor]:
     except (OSError, ValueError, KeyError, RuntimeError, SafetensorError) as error:
         raise DataError(f"{folder} does not hold a whole saved model: {error}") from None
     raise DataError(
-        f"The model in {folder} has format {version}; this release reads format {FORMAT_VERSION}. Upgrade discomodel."
+        f"The model in {folder} has format {version}; this release reads format {FORMAT_VERSION}. "
+        "Upgrade discomodel."
     )

@@ -65,7 +65,12 @@ def example_1(
         }
     )
     received = random.integers(2, size=users)
-    correlation = {"identical": 1.0, "correlated": features["x1"].to_numpy(), "independent": 0.0}[noises]
+    patterns = {
+        "identical": np.ones(users),
+        "correlated": features["x1"].to_numpy(),
+        "independent": np.zeros(users),
+    }
+    correlation = patterns[noises]
     seen, fresh = random.normal(size=(2, users))
     unseen = correlation * seen + np.sqrt(1 - correlation**2) * fresh
     expected = 0.5 * features[["x0"]].to_numpy() * [1, 2]

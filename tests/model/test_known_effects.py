@@ -95,6 +95,13 @@ def test_one_huge_order_overturns_neither_the_means_nor_the_ranking(fit, users, 
     assert uplift[frame["x1"] > 0.5].quantile(0.05) > uplift[frame["x1"] < -0.5].quantile(0.95)
 
 
+def test_one_freak_row_does_not_move_a_continuous_effect(fit, users, random):
+    frame = users(5_000)
+    frame["y"] = frame["x1"] + frame["t"] + random.normal(size=len(frame))
+    frame.loc[0, "y"] = 1e9
+    assert fit(frame, max_steps=100).uplift(frame)[1].to_numpy() == pytest.approx(1, abs=0.1)
+
+
 def test_a_discount_with_a_minimum_spend(fit, users, random):
     def effect(x1, discount, minimum):
         return (1 + 0.5 * x1) * np.sqrt(discount) * (1 - minimum / 100)

@@ -1,13 +1,16 @@
 """The training loop: resuming, several workers, and the GPU."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 from torch import distributed, multiprocessing
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from disco import DiscoModel
 from disco.config.learning import ModelSettings
-from disco.model import frames
+from disco.model import frames, loop
 from disco.model.training import train
 from disco.simulate import worlds
 
@@ -68,6 +71,28 @@ def test_two_workers_end_with_the_same_weights(device, tmp_path, monkeypatch):
     assert same_weights(first, second)
     assert first.findings.layer3 == "learned"
     assert error(first, world) < error(train(profile, [rows], QUICK), world) + 0.05
+
+
+@pytest.mark.parametrize(
+    "world", [worlds.retention, worlds.revenue, partial(worlds.trait_and_luck, trait_share=0.5)]
+)
+def test_a_step_never_talks_to_the_host_as_a_cuda_graph_requires(world, monkeypatch):
+    used = set()
+
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            used.add(operator.overloadpacket.__name__)
+            return operator(*args, **(kwargs or {}))
+
+    def recorded(work):
+        with Recorder():
+            work()
+
+    monkeypatch.setattr(loop, "replayable", lambda work, _: partial(recorded, work))
+    experiment = world(500)
+    DiscoModel(max_steps=1).fit(experiment.frame, **experiment.roles)
+    assert "baddbmm" in used
+    assert not used & {"_local_scalar_dense", "lift_fresh", "nonzero", "masked_select"}
 
 
 @needs_gpu
