@@ -20,7 +20,7 @@ from disco.model.api import DiscoModel
 from disco.model.published import counterfactual_columns, score_columns
 from disco_pipelines import batches
 
-# Rough figures from a prototype on an H200: the actors' start-up, and the rate at which columns reach one.
+# Estimates: the GPU actors' start-up, and the rate at which columns reach one.
 GPU_START_SECONDS = 8
 GPU_ROWS_PER_SECOND = 3e6
 
@@ -46,12 +46,12 @@ class Scorer:
         if not all(np.isfinite(values).all() for values in scores.values()):
             raise DiscoError(f"Model version {self.version} gives scores that are not finite.")
         eligible = {"eligible": users[columns.ELIGIBLE]} if self.with_eligibility else {}
-        return self._published(users, scores | eligible)
+        return self.published(users, scores | eligible)
 
     def counterfactuals(self, exposures: pa.Table) -> pa.Table:
-        return self._published(exposures, counterfactual_columns(self._worker_model(), exposures))
+        return self.published(exposures, counterfactual_columns(self._worker_model(), exposures))
 
-    def _published(self, rows: pa.Table, values: Mapping[str, Any]) -> pa.Table:
+    def published(self, rows: pa.Table, values: Mapping[str, Any]) -> pa.Table:
         return pa.table(
             {
                 "user_id": rows[columns.USER_ID],

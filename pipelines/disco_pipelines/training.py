@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import signal
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -122,7 +123,7 @@ class TrainingJob:
         if first:
             entry = {"round": progress.round, "phase": progress.phase, "fraction": progress.fraction}
             with self.history_file.open("a") as history:
-                history.write(json.dumps(entry | losses) + "\n")
+                history.write(json.dumps(entry | losses | {"time": time.time()}) + "\n")
         if progress.round % ROUNDS_PER_CHECKPOINT == 0:
             with TemporaryDirectory() as state:
                 if first:
