@@ -20,6 +20,7 @@ USER 1000
 WORKDIR /home/disco
 # Ray asks the clouds' metadata addresses where it runs, unless it finds this file in HOME.
 RUN echo '{}' > ray_bootstrap_config.yaml
-ENV RAY_USAGE_STATS_ENABLED=0
+# Without the empty address, a head still reports to Ray's makers that reports are off.
+ENV RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=""
 
 CMD ["disco", "--help"]

@@ -38,6 +38,7 @@ class Cluster:
         self.environment = os.environ | EVERYWHERE | EMBEDDED_RAY
         self.environment |= {
             "HOME": str(folder),
+            "RAY_USAGE_STATS_REPORT_URL": "",  # or the head reports to Ray's makers that reports are off
             "RAY_TMPDIR": str(folder),
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
             "SPARK_LOCAL_IP": HOST,
