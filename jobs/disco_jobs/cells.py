@@ -1,5 +1,6 @@
 """Gives each column the type that its role needs, and keeps note of every cell that does not fit."""
 
+import json
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -18,7 +19,6 @@ from disco_jobs.survey import survey_numbers, survey_times
 FLOATS = (T.FloatType, T.DoubleType)
 NUMBERS = (T.NumericType, T.BooleanType, T.NullType)
 MOMENTS = (T.DateType, T.TimestampType, T.TimestampNTZType)
-UNREADABLE_TYPE = "array<struct<table: string, column: string, value: string, wanted: string>>"
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class CellReader:
             number = F.coalesce(number, spelling.yes_or_no(raw)) if yes_no else number
             bad = F.coalesce(infinite, ~spelling.is_gap(F.trim(raw)))
         elif isinstance(self._types[name], FLOATS):
-            number = F.nanvl(raw, F.lit(None).cast(self._types[name]))
+            number = F.when(~raw.isNaN(), raw)
         else:
             self._require(name, NUMBERS, "numbers")
             number, bad = raw, None
@@ -126,22 +126,32 @@ class CellReader:
             *(F.col(quoted(name)).alias(_raw_name(name)) for name in sources), RAGGED, *kept
         )
         both = raw.select("*", *(reading.value.alias(target) for target, reading in readings.items()))
+        return both.select(*map(quoted, readings), *kept, self._unreadable().alias(columns.UNREADABLE))
 
-        ragged = F.col(RAGGED).isNotNull()
-        checked = [(reading, reading.bad) for reading in readings.values() if reading.bad is not None]
-        notes = [F.when(bad, self._note(r.column, _raw(r.column), r.wanted)) for r, bad in checked]
-        any_bad = F.greatest(F.lit(False), F.lit(False), *(bad for _, bad in checked))
-        unreadable = F.when(
-            ragged, F.array(self._note("", F.trim(RAGGED), "a row with as many cells as the header"))
-        ).when(any_bad, F.array_compact(F.array(*notes)).cast(UNREADABLE_TYPE))
-        return both.select(*map(quoted, readings), *kept, unreadable.alias(columns.UNREADABLE))
+    def _unreadable(self) -> Column:
+        checked = [reading for reading in self._readings.values() if reading.bad is not None]
+        # The fixed text is one literal, which keeps the plan small when there are many features.
+        subjects = json.dumps([[reading.column, reading.wanted] for reading in checked])
+        verdicts = F.array([reading.bad for reading in checked if reading.bad is not None])
+        cells = F.arrays_zip(
+            verdicts.alias("bad"),
+            F.array([_raw(reading.column).cast("string") for reading in checked]).alias("value"),
+            F.from_json(F.lit(subjects), "array<array<string>>").alias("subject"),
+        )
+        notes = F.transform(
+            F.filter(cells, lambda cell: cell["bad"].cast("boolean")),
+            lambda cell: self._note(cell["subject"][0], cell["value"], cell["subject"][1]),
+        )
+        ragged = self._note(F.lit(""), F.trim(RAGGED), F.lit("a row with as many cells as the header"))
+        any_bad = F.array_contains(verdicts.cast("array<boolean>"), True)
+        return F.when(F.col(RAGGED).isNotNull(), F.array(ragged)).when(any_bad, notes)
 
-    def _note(self, column: str, value: Column, wanted: str) -> Column:
+    def _note(self, column: Column, value: Column, wanted: Column) -> Column:
         return F.struct(
             F.lit(self.table.name).alias("table"),
-            F.lit(column).alias("column"),
-            F.substring(value.cast("string"), 1, 80).alias("value"),
-            F.lit(wanted).alias("wanted"),
+            column.alias("column"),
+            F.substring(value, 1, 80).alias("value"),
+            wanted.alias("wanted"),
         )
 
     def _spelled(self, name: str) -> Column:

@@ -26,7 +26,7 @@ class Inputs:
     events: DataFrame | None
     categorical: tuple[str, ...]
     feature_types: dict[str, FeatureType]
-    last_day: float | None  # the last exposure's, when times are day numbers and not dates
+    last_day: float | None  # in any table, when times are day numbers and not dates
 
 
 def read_inputs(spark: SparkSession, config: Config) -> Inputs:
@@ -34,10 +34,10 @@ def read_inputs(spark: SparkSession, config: Config) -> Inputs:
     exposures, events = config.exposures, config.exposures.events
     holder = "users" if config.users else "exposures"
     doses = exposures.treatment_columns if config.offers else ()
-    numbers = {
+    numbers: dict[str, list[str | None]] = {
         "exposures": [None if events else exposures.outcome, exposures.propensity, *doses],
         "users": [],
-        "events": [events and events.value],
+        "events": [events.value if events else None],
     }
     if tables[holder].delimiter:
         numbers[holder] += config.features
@@ -56,7 +56,7 @@ def read_inputs(spark: SparkSession, config: Config) -> Inputs:
         events=_events(readers["events"], events.value) if events else None,
         categorical=categorical,
         feature_types=types,
-        last_day=readers["exposures"].last_day,
+        last_day=max((r.last_day for r in readers.values() if r.last_day is not None), default=None),
     )
 
 

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from datetime import date
 from pathlib import Path
 
-from py4j.protocol import Py4JJavaError
+from py4j.protocol import Py4JJavaError  # type: ignore[import-untyped]
 from pyspark.errors import PySparkException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -31,6 +31,8 @@ HOLDOUT_SALT = "holdout"
 # Ray holds a file at a time in memory.
 CELLS_PER_FILE = 10_000_000
 MAX_ROWS_PER_FILE = 500_000
+
+TIE_BREAK = "disco_tie_break"  # orders a user's exposures when they have no times
 
 Unused = dict[tuple[str, str], int]  # rows, by table and reason
 
@@ -87,8 +89,8 @@ def _split(config: Config, inputs: Inputs) -> str:
     """All that the holdout depends on, beside the rows themselves."""
     section = config.exposures
     content = [section.time, section.treatment, config.offers, section.outcome]
-    content += [sorted(config.features), sorted(inputs.categorical)]
-    digest = hashlib.sha256(repr(content).encode()).hexdigest()[:16]
+    features = [(name, name in inputs.categorical) for name in sorted(config.features)]
+    digest = hashlib.sha256(repr((content, features)).encode()).hexdigest()[:16]
     return f"1 in {HOLDOUT_ONE_IN} by " + (
         f"id {section.user_id}" if section.user_id else f"content {digest}"
     )
@@ -115,6 +117,7 @@ def _log(inputs: Inputs, events: DataFrame | None, config: Config, today: float)
         {
             columns.LEFT_OUT: F.coalesce(*(F.when(holds, why.value) for why, holds in reasons.items())),
             columns.HOLDOUT: F.xxhash64(columns.USER_HASH, F.lit(HOLDOUT_SALT)) % HOLDOUT_ONE_IN == 0,
+            TIE_BREAK: content_hash(config, rows) if section.user_id and not section.time else F.lit(0),
         }
     )
 
@@ -147,9 +150,7 @@ def _exposures(logged: DataFrame, config: Config, files: int) -> DataFrame:
     }
     rows = logged.filter(F.col(columns.LEFT_OUT).isNull()).repartition(files, columns.USER_HASH)
     rows = timeline.with_next(rows, following, config.exposures.outcome_window_days)
-    rows = rows.sortWithinPartitions(
-        columns.USER_HASH, columns.TIME, content_hash(config, rows), columns.PROPENSITY
-    )
+    rows = rows.sortWithinPartitions(columns.USER_HASH, columns.TIME, TIE_BREAK, columns.PROPENSITY)
     kept = [columns.USER_HASH, columns.TIME, columns.HOLDOUT, *following, *following.values()]
     return rows.select(_user_id(config), *kept, *map(quoted, config.features))
 
@@ -162,7 +163,7 @@ def _latest(logged: DataFrame, config: Config) -> DataFrame:
 
 
 def _last_exposures(rows: DataFrame, config: Config) -> DataFrame:
-    return timeline.newest(rows, content_hash(config, rows)) if config.exposures.user_id else rows
+    return timeline.newest(rows, TIE_BREAK) if config.exposures.user_id else rows
 
 
 def _user_id(config: Config) -> Column:

@@ -15,6 +15,7 @@ from pyspark.sql import SparkSession
 
 from disco.config import Config
 from disco.errors import DiscoError
+from disco_jobs.files import data_files
 
 OLDEST_JAVA = 17
 
@@ -37,15 +38,19 @@ EMBEDDED = {
     "spark.ui.enabled": "false",
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.driver.host": "127.0.0.1",
-    # Code that only plans a query runs too briefly to repay the optimising compiler, so that waits longer.
-    "spark.driver.defaultJavaOptions": (
-        "-XX:+UseParallelGC -XX:MetaspaceSize=256m -XX:Tier4InvocationThreshold=150000 "
-        "-XX:Tier4MinInvocationThreshold=20000 -XX:Tier4CompileThreshold=300000 "
-        "-XX:Tier4BackEdgeThreshold=600000"
-    ),
     "spark.sql.artifact.isolation.enabled": "false",  # or generated code looks its classes up over RPC
     "spark.hadoop.fs.file.impl": "org.apache.hadoop.fs.RawLocalFileSystem",  # writes no .crc files
 }
+
+# Code that only plans a query runs too briefly to repay the JVM's optimising compiler. On small input
+# that is nearly all the code, so the compiler is left off; otherwise it waits for hotter code.
+SMALL_INPUT_BYTES = 10_000_000
+JVM = "-XX:+UseParallelGC -XX:MetaspaceSize=256m"
+QUICK_COMPILER = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=240m"
+PATIENT_COMPILER = (
+    "-XX:Tier4InvocationThreshold=150000 -XX:Tier4MinInvocationThreshold=20000 "
+    "-XX:Tier4CompileThreshold=300000 -XX:Tier4BackEdgeThreshold=600000"
+)
 
 
 @contextmanager
@@ -70,7 +75,7 @@ def spark_session(config: Config, log: Path) -> Iterator[SparkSession]:
         try:
             gateway = launch_gateway(conf, popen_kwargs={"stdout": output, "stderr": output})  # type: ignore[no-untyped-call]
         except RuntimeError:
-            raise DiscoError(f"Spark's JVM did not start. Its output is in {log}.") from None
+            raise DiscoError("Spark's JVM did not start. The log has its output.") from None
     try:
         with SparkSession(SparkContext(gateway=gateway, conf=conf)) as spark:
             yield spark
@@ -98,7 +103,9 @@ def _settings(config: Config) -> dict[str, str]:
     if config.spark.master is None:
         cores = os.cpu_count() or 1
         memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2**20
+        compiler = QUICK_COMPILER if _input_is_small(config) else PATIENT_COMPILER
         place = EMBEDDED | {
+            "spark.driver.defaultJavaOptions": f"{JVM} {compiler}",
             "spark.driver.memory": f"{min(2048 + 512 * cores, memory // 2)}m",
             "spark.sql.shuffle.partitions": str(8 * cores),
         }
@@ -109,3 +116,10 @@ def _settings(config: Config) -> dict[str, str]:
         for key, value in config.spark.conf.items()
     }
     return {"spark.app.name": f"disco {config.name}"} | DEFAULTS | place | chosen | FIXED
+
+
+def _input_is_small(config: Config) -> bool:
+    paths = [source.path for source in config.sources]
+    if not all(path and Path(path).exists() for path in paths):
+        return False
+    return bool(sum(file.size for path in paths for file in data_files(str(path))) < SMALL_INPUT_BYTES)

@@ -29,9 +29,10 @@ USUAL_CONTROLS = r"(control|none|no(_.*)?|holdout|0|false)"
 def starter_config(table: str) -> str:
     """Fills in what the column names make plain, and leaves the rest blank."""
     rows = _first_rows(table)
-    roles = {role: _only_match(pattern, list(rows)) for role, pattern in USUAL_NAMES.items()}
-    values = {name: sorted({label_of(value) for value in rows[name].dropna()}) for name in rows}
-    few = [name for name in rows if 1 < len(values[name]) <= FEW_VALUES and name not in roles.values()]
+    names = list(rows.columns)
+    roles = {role: _only_match(pattern, names) for role, pattern in USUAL_NAMES.items()}
+    values = {name: sorted({label_of(value) for value in rows[name].dropna()}) for name in names}
+    few = [name for name in names if 1 < len(values[name]) <= FEW_VALUES and name not in roles.values()]
     treatment = roles["treatment"]
     control = _only_match(USUAL_CONTROLS, values[treatment]) if treatment else None
     lines = [
@@ -43,7 +44,7 @@ def starter_config(table: str) -> str:
         "features = [",
         *(
             f"    {_text(name)},  # {_examples(values[name])}"
-            for name in rows
+            for name in names
             if name not in roles.values() and not name.startswith((PREFIX, "__index_level_"))
         ),
         "]",

@@ -29,7 +29,7 @@ def up_to(rows: DataFrame, today: float) -> DataFrame:
     return rows.filter(F.col(columns.TIME).isNull() | (F.col(columns.TIME) <= today))
 
 
-def newest(rows: DataFrame, tie_break: Column) -> DataFrame:
+def newest(rows: DataFrame, tie_break: str) -> DataFrame:
     """Each user's last row."""
     order = Window.partitionBy(KEY).orderBy(F.col(columns.TIME).desc(), tie_break)
     return (
@@ -40,7 +40,7 @@ def newest(rows: DataFrame, tie_break: Column) -> DataFrame:
 def stragglers(users: DataFrame, last_time: float | None) -> DataFrame:
     """The users who are missing from the table's last snapshot, with the time of their own last one."""
     own_last = users.groupBy(KEY).agg(F.max(columns.TIME).alias(_OWN_LAST))
-    return own_last.filter(F.col(_OWN_LAST) < last_time)
+    return own_last.filter(F.col(_OWN_LAST) < F.lit(last_time))
 
 
 def latest_snapshots(users: DataFrame, last_time: float | None, stragglers: DataFrame) -> DataFrame:

@@ -8,7 +8,7 @@ from disco.errors import DataError
 from disco.labels import label_of
 from disco.limits import MAX_ARMS
 from disco.profile import describe_features
-from tests.tables.nights import experiment
+from tests.tables.nights import assert_same_tables, experiment
 
 
 @pytest.fixture(scope="module")
@@ -48,6 +48,13 @@ def test_without_ids_a_row_keeps_its_side_when_the_file_is_reordered_or_grows(ni
     positions = after.by_user("population")
     assert positions.index.tolist() == list(range(1500))
     assert positions.spend.tolist() == grown.spend.astype("float32").tolist()
+
+
+def test_repeated_exposures_without_times_give_the_same_tables_in_any_order(night):
+    rows = experiment().assign(user_id=np.arange(600) // 3)
+    prepared = night(rows)
+    assert (prepared.preparation.population_rows, prepared.preparation.profile.pairs) == (200, 0)
+    assert_same_tables(prepared, night(rows[::-1]))
 
 
 def test_ids_stay_distinct_and_come_back_as_given(night, tmp_path):

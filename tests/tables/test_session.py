@@ -17,7 +17,7 @@ for _ in range(2):
     with spark_session(config_for("unused", "unused"), Path(sys.argv[1])) as spark:
         assert spark.range(3).toArrow().num_rows == 3
         [jvm] = psutil.Process().children()
-        hosts = {address.ip for each in jvm.net_connections() for address in (each.laddr, each.raddr) if address}
+        hosts = {end.ip for each in jvm.net_connections() for end in (each.laddr, each.raddr) if end}
         assert {host.removeprefix("::ffff:") for host in hosts} == {"127.0.0.1"}, hosts
     assert psutil.Process().children() == []
 print("done")

@@ -16,7 +16,7 @@ try:
     import great_expectations as gx
     import great_expectations.expectations as gxe
     from great_expectations.data_context.types import base as project
-    from great_expectations.expectations import Expectation
+    from great_expectations.expectations.expectation import Expectation
 finally:
     if sys.modules[_CONNECT] is None:
         del sys.modules[_CONNECT]

@@ -25,7 +25,8 @@ def check_balance(sample: pd.DataFrame, config: Config) -> Iterator[Check]:
     users = sample.iloc[np.argsort(order.to_numpy(), kind="stable")].drop_duplicates(columns.USER_HASH)
     logged = config.exposures.propensity is not None
     if config.offers and not logged:
-        treatment = pd.qcut(users[columns.dose(0)], 4, duplicates="drop").map(lambda d: f"doses in {d}")
+        dose = users[columns.dose(0)]
+        treatment = (dose > dose.mean()).map({True: "the higher doses", False: "the lower doses"})
     else:
         treatment = users[columns.ARM].map(repr, na_action="ignore")
     usable = treatment.notna() & (users[columns.PROPENSITY] > 0 if logged else True)
