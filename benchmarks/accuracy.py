@@ -105,11 +105,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path)
     parser.add_argument("--methods", nargs="*", choices=METHODS, default=METHODS)
+    parser.add_argument("--cases", nargs="*", choices=CASES, default=CASES)
     arguments = parser.parse_args()
     arguments.results.touch()
     records = [json.loads(line) for line in arguments.results.read_text().splitlines()]
     done = {(record["case"], record["method"], record["seed"]) for record in records}
-    for case, method, seed in product(CASES, arguments.methods, SEEDS):
+    for case, method, seed in product(arguments.cases, arguments.methods, SEEDS):
         if (case, method, seed) not in done:
             records.append({"case": case, "method": method, "seed": seed, **CASES[case](method, seed)})
             with arguments.results.open("a") as file:

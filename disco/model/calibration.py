@@ -9,7 +9,6 @@ from disco.model.predictor import Predictor
 
 CALIBRATION_ROWS = 200_000
 SIGNIFICANT = 1.645  # one-sided, at 5%
-SLOPE_DOUBT = 0.15  # the prior deviation of the slope around 1
 CHUNK = 4096
 
 
@@ -30,8 +29,8 @@ def calibrate(predictor: Predictor, examples: Examples, held_out: Tensor) -> boo
     member = held_out[:, unseen].float().argmax(0)
     slope, error = _slope(predictor, examples.now.take(unseen), examples.lot[unseen], by_arm, own, member)
     varies = bool(slope > SIGNIFICANT * error)
-    trust = SLOPE_DOUBT**2 / (SLOPE_DOUBT**2 + error**2)
-    predictor.slope.copy_((1 + trust * (slope - 1)).clamp(0, 1.5) * varies)
+    # The networks saw more rows than this test did, so only a clear miss overrules their scale.
+    predictor.slope.copy_((1 + _beyond_noise(slope - 1, 2.5 * error)).clamp(0, 1.5) * varies)
     return varies
 
 
@@ -72,7 +71,12 @@ def _shifts(predictor: Predictor, now: Exposures, fitted: Tensor) -> Tensor:
     gap, variance, lever = _sum_by_arm(
         predictor, now, residual, residual**2, now.weight * predictor.family.lever(fitted)
     )
-    return torch.nan_to_num(gap / lever * (1 - variance / gap**2).clamp_min(0), 0, 0, 0)
+    return torch.nan_to_num(_beyond_noise(gap, variance.sqrt()) / lever, 0, 0, 0)
+
+
+def _beyond_noise(estimate: Tensor, noise: Tensor) -> Tensor:
+    """Zero within the noise, and nearly the whole estimate far outside it."""
+    return torch.where(estimate.abs() > noise, estimate - noise**2 / estimate, 0)
 
 
 def _slope(

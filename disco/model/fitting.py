@@ -22,7 +22,7 @@ from disco.profile import Profile
 
 FEWEST_PAIRS = 200
 MOST_PAIRS = 200_000
-DECAY = 0.3
+DECAY = 0.9
 WORTHWHILE_GAIN = 2.0  # in log-likelihood over all rows
 
 
