@@ -78,7 +78,9 @@ def test_numeric_offers_without_ids_replace_a_champion_that_may_have_seen_the_ho
     random = np.random.default_rng(0)
     log = project.current_users().reset_index(drop=True)
     log["discount"] = random.choice([0, 2, 3.5, 5], len(log))
-    log["retained"] = random.random(len(log)) < 0.3 + 0.04 * log["discount"]
+    # Each dose has exactly its true rate: free draws from so few rows miss the effect by as much as 0.05.
+    draws = pd.Series(random.random(len(log))).groupby(log["discount"]).rank(pct=True)
+    log["retained"] = draws <= 0.3 + 0.04 * log["discount"]
     log.to_parquet(project.output / "doses.parquet")
     head = project.config.read_text().partition("[exposures]")[0]
     project.config.write_text(
@@ -101,9 +103,7 @@ def test_numeric_offers_without_ids_replace_a_champion_that_may_have_seen_the_ho
 
     assert project.latest["promoted"]
     assert "improvement_on_champion" not in project.latest["metrics"]
-    assert "holdout" in " ".join(project.latest["reasons"]) or "held-out" in " ".join(
-        project.latest["reasons"]
-    )
+    assert "may have trained on any of tonight's held-out users" in project.latest["reasons"][0]
     assert project.table("scores")["uplift_large"].mean() == pytest.approx(0.2, abs=0.05)
     assert len(project.table("counterfactuals")) == USERS
     assert set(project.table("assignments")["discount"]) == {0, 2, 5}
