@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from disco.labels import as_labels, as_numbers
 
 SAMPLE_ROWS = 100_000
-QUANTILE_LEVELS = (0, 0.001, 0.01, *(step / 40 for step in range(1, 40)), 0.99, 0.999, 1)
+QUANTILE_LEVELS = (0, 0.001, *(step / 100 for step in range(1, 100)), 0.999, 1)
 KEPT_LEVELS = 1_000
 
 

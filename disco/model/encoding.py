@@ -81,7 +81,7 @@ def _unskew(feature: Numeric, values: np.ndarray) -> np.ndarray:
     lowest, median, upper, top = (feature.quantile(level) for level in (0.001, 0.5, 0.85, 0.99))
     if upper == median or top - median < 3 * (upper - median) or top - median < 3 * (median - lowest):
         return np.asarray(values - median)
-    step = min(value - lowest for value in feature.quantiles[6:] if value > lowest)
+    step = min(value - lowest for value in feature.quantiles[11:] if value > lowest)
     return np.asarray(np.log(np.maximum(values - lowest, 0) / step + 1))
 
 
@@ -117,7 +117,7 @@ def _codes(feature: Categorical, table: Table) -> np.ndarray:
 
 
 class Basis(nn.Module):
-    """Encoded values (slots, rows) to standardised inputs (inputs, rows). Ramps must come before flags."""
+    """Encoded values (slots, rows) to standardised inputs (inputs, rows)."""
 
     slot: Tensor
     start: Tensor
@@ -148,6 +148,9 @@ class Basis(nn.Module):
 
 
 def all_inputs(features: Sequence[Numeric | Categorical], rows: int, steps: int) -> tuple[Input, ...]:
-    """The inputs of all the features, in the order that `Basis` takes."""
-    inputs = [each for feature in features for each in inputs_for(feature, rows, steps)]
-    return tuple(sorted(inputs, key=lambda each: each.is_flag))
+    return in_basis_order(each for feature in features for each in inputs_for(feature, rows, steps))
+
+
+def in_basis_order(inputs: Iterable[Input]) -> tuple[Input, ...]:
+    """Each input once, ramps before flags."""
+    return tuple(sorted(dict.fromkeys(inputs), key=lambda each: each.is_flag))

@@ -12,7 +12,7 @@ from torch import nn
 from disco.config.learning import ModelSettings
 from disco.model import objectives, ranks, selection
 from disco.model.calibration import calibrate, centre_portraits
-from disco.model.encoding import Input, Table, all_inputs, slots_of
+from disco.model.encoding import Input, Table, all_inputs, in_basis_order, slots_of
 from disco.model.examples import collect
 from disco.model.findings import Findings, carry
 from disco.model.journal import Journal, Progress
@@ -23,7 +23,10 @@ from disco.profile import Profile
 FEWEST_PAIRS = 200
 MOST_PAIRS = 200_000
 DECAY = 0.9
-WORTHWHILE_GAIN = 2.0  # in log-likelihood over all rows
+COARSE_STEPS = 10  # offered for every feature; those in use are also offered finer ones
+# A weaker penalty must raise the log-likelihood by both of these, or it is chance or a trifle.
+LEAST_GAIN = 2.0
+LEAST_GAIN_PER_ROW = 1.5e-4
 
 
 class Stage(NamedTuple):
@@ -44,6 +47,7 @@ class Plan:
 
     members: int
     folds: int
+    fine_steps: int
     batch_size: int
     steps: int  # in each phase
 
@@ -52,7 +56,13 @@ class Plan:
         batch_size = min(max(rows // 16, 128), 2048)
         steps = max(300, int(0.8 * math.sqrt(rows)), rows // batch_size)
         members, folds = (5, 5) if rows <= 30_000 else (3, 4) if rows <= 80_000 else (2, 8)
-        return cls(members, folds, batch_size, min(steps, settings.max_steps or steps))
+        return cls(
+            members,
+            folds,
+            min(rows // 64, 50 if rows <= 30_000 else 100),
+            batch_size,
+            min(steps, settings.max_steps or steps),
+        )
 
 
 def fit_predictor(
@@ -81,7 +91,7 @@ class _Fit:
     ) -> None:
         self.seed, self.journal = settings.seed, journal
         self.plan = Plan.of(profile.rows, settings)
-        self.candidates = all_inputs(profile.features, profile.rows, steps=min(profile.rows // 64, 42))
+        self.candidates = all_inputs(profile.features, profile.rows, COARSE_STEPS)
         trends = tuple(each for each in self.candidates if each.is_flag or not each.detail)
         members = 1 if settings.loss == "paper" else self.plan.members
         blueprint = Blueprint(profile=profile, inputs=trends, members=members)
@@ -110,14 +120,18 @@ class _Fit:
         for number, stage in enumerate(RELAXATIONS, start=1):
             best, best_loss = self.predictor, loss
             loss = self._refine(f"relaxation_{number}", stage)
-            if (best_loss - loss) * best.blueprint.profile.rows < WORTHWHILE_GAIN:
+            if best_loss - loss < max(LEAST_GAIN / best.blueprint.profile.rows, LEAST_GAIN_PER_ROW):
                 self.predictor = best
                 break
         self._read(selection.useful(self.predictor, self.examples))
 
     def _refine(self, name: str, stage: Stage) -> float:
         kept = selection.useful(self.predictor, self.examples)
-        others = [each for each in self.candidates if each not in kept]
+        profile, in_use = self.predictor.blueprint.profile, {each.feature for each in kept}
+        fine = all_inputs(
+            [each for each in profile.features if each.name in in_use], profile.rows, self.plan.fine_steps
+        )
+        others = in_basis_order(each for each in (*self.candidates, *fine) if each not in kept)
         self._read(
             kept + selection.newcomers(self.predictor, self.examples, self.held_out, others, stage.strength)
         )

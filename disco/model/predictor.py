@@ -7,7 +7,7 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor, nn
 
-from disco.model.encoding import Basis, Encoder, Input, Slot, slots_of
+from disco.model.encoding import Basis, Encoder, Input, Slot, in_basis_order, slots_of
 from disco.model.families import Family, Forecast, Normal, Score, family_of
 from disco.model.networks import AbductionNet, ActionNet, Trait
 from disco.model.treatments import TreatmentCoder
@@ -71,7 +71,7 @@ class Predictor(nn.Module):
 
     def with_inputs(self, inputs: Sequence[Input], slots: Sequence[Slot] | None = None) -> "Predictor":
         """A copy that reads other inputs. New ones start with no weight."""
-        inputs = tuple(sorted(inputs, key=lambda each: each.is_flag))
+        inputs = in_basis_order(inputs)
         copy = Predictor(self.blueprint.model_copy(update={"inputs": inputs}), slots).to(self.device)
         places = {each: position for position, each in enumerate(self.blueprint.inputs)}
         padded = nn.functional.pad(self.abduction.portraitist.selector.detach(), (0, 1))

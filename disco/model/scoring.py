@@ -13,7 +13,7 @@ from disco.model.encoding import Table
 from disco.model.posterior import Evidence, Posterior
 from disco.model.predictor import Predictor, Treated
 
-CHUNK_ROWS = {"cpu": 4096, "cuda": 1 << 20}
+CHUNK_ROWS = {"cpu": 16_384, "cuda": 1 << 20}
 
 
 def column_names(table: Table) -> list[str]:

@@ -14,11 +14,11 @@ from disco.model.predictor import Predictor
 # The z-scores that an input needs at full strength.
 TREND_EVIDENCE = 1.8
 DETAIL_EVIDENCE = 3.0
-EFFECT_EVIDENCE = 1.35  # a factor, for the tower that shapes the effect
+EFFECT_EVIDENCE = 1.15  # a factor, for the tower that shapes the effect
 LEVEL_EVIDENCE = 1.8
 
 WORTH_KEEPING = 3.0
-MOST_NEWCOMERS = 96
+MOST_NEWCOMERS = 48
 SEARCH_ROWS = 200_000
 CHUNK = 4096
 
