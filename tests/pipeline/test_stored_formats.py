@@ -1,0 +1,56 @@
+"""What release 0.1.0 stored must open in every later one. Never regenerate this archive: add another."""
+
+import sqlite3
+import tarfile
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from disco import DiscoModel
+from disco.config import load_config
+from disco_pipelines.night import publishing
+from disco_pipelines.registry.versions import Registry
+from tests.pipeline.driving import Project
+
+ARCHIVE = Path(__file__).with_name("stored") / "output-0.1.0.tar.xz"
+WRITTEN_AT = "/tmp/disco-stored"
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory) -> Project:
+    """The output of a small demo night. Its registry holds absolute paths, which follow it here."""
+    folder = tmp_path_factory.mktemp("stored")
+    with tarfile.open(ARCHIVE) as archive:
+        archive.extractall(folder, filter="data")
+    with (
+        closing(sqlite3.connect(folder / "as-written.db")) as old,
+        closing(sqlite3.connect(folder / "mlflow.db")) as new,
+    ):
+        new.executescript("\n".join(old.iterdump()).replace(WRITTEN_AT, str(folder)))
+    return Project(folder / "disco.toml", folder)
+
+
+def test_the_published_tables_open(stored):
+    manifest = publishing.latest(stored.output)
+    assert {name: len(stored.table(name)) for name in manifest.tables} == manifest.rows
+    assert set(manifest.tables) == {"scores", "counterfactuals", "assignments"}
+
+
+def test_the_stored_champion_gives_the_scores_that_it_published(stored, tmp_path):
+    registry = Registry(load_config(stored.config))
+    champion = registry.champion()
+    model = DiscoModel.load(registry.download(champion, tmp_path))
+    assert champion.decision.promote
+    assert registry.profile(champion) == model.profile
+    assert np.allclose(
+        model.uplift(stored.current_users())["large"], stored.table("scores")["uplift_large"], atol=1e-5
+    )
+
+
+def test_the_saved_model_gives_the_counterfactuals_that_it_did(stored):
+    frame = pd.read_parquet(stored.output / "evidence.parquet")
+    answers = DiscoModel.load(stored.output / "model").counterfactual(frame)
+    assert np.allclose(answers, pd.read_parquet(stored.output / "answers.parquet"), atol=1e-5)
