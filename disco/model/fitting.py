@@ -20,6 +20,8 @@ from disco.model.loop import Phase, minimise
 from disco.model.predictor import Blueprint, Predictor
 from disco.profile import Profile
 
+SMALL_ROWS = 30_000
+LARGE_ROWS = 80_000
 FEWEST_PAIRS = 200
 MOST_PAIRS = 200_000
 DECAY = 0.9
@@ -55,11 +57,11 @@ class Plan:
     def of(cls, rows: int, settings: ModelSettings) -> Self:
         batch_size = min(max(rows // 16, 128), 2048)
         steps = max(300, int(0.8 * math.sqrt(rows)), rows // batch_size)
-        members, folds = (5, 5) if rows <= 30_000 else (3, 4) if rows <= 80_000 else (2, 8)
+        members, folds = (5, 5) if rows <= SMALL_ROWS else (3, 4) if rows <= LARGE_ROWS else (2, 8)
         return cls(
             members,
             folds,
-            min(rows // 64, 50 if rows <= 30_000 else 100),
+            min(rows // 64, 50 if rows <= SMALL_ROWS else 100),
             batch_size,
             min(steps, settings.max_steps or steps),
         )
@@ -115,12 +117,17 @@ class _Fit:
 
     def _learn_outcomes(self) -> None:
         """Smooth trends, then the steps that the data asks for, then weaker penalties while they help."""
-        self._minimise(self._outcome_phase("trends", TRENDS))
+        profile = self.predictor.blueprint.profile
+        # At the full rate, the noise of many binary outcomes drowns their faint effects before they grow.
+        gentle = profile.outcome.binary and profile.rows > LARGE_ROWS
+        self._minimise(
+            self._outcome_phase("trends", TRENDS._replace(learning_rate=0.008) if gentle else TRENDS)
+        )
         loss = self._refine("details", DETAILS)
         for number, stage in enumerate(RELAXATIONS, start=1):
             best, best_loss = self.predictor, loss
             loss = self._refine(f"relaxation_{number}", stage)
-            if best_loss - loss < max(LEAST_GAIN / best.blueprint.profile.rows, LEAST_GAIN_PER_ROW):
+            if best_loss - loss < max(LEAST_GAIN / profile.rows, LEAST_GAIN_PER_ROW):
                 self.predictor = best
                 break
         self._read(selection.useful(self.predictor, self.examples))
