@@ -6,14 +6,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
-from disco.model.api import DiscoModel
-from disco.model.published import next_outcome_forecasts
 
 from disco import columns
 from disco.config import Config
 from disco.decisions.assessment import Sums
 from disco.decisions.evaluation import Evaluator, merge
 from disco.decisions.records import Evaluation
+from disco.model.api import DiscoModel
+from disco.model.published import next_outcome_forecasts
 from disco_pipelines import batches
 from disco_pipelines.summaries import fold
 
