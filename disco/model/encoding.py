@@ -34,7 +34,7 @@ class Input(BaseModel, frozen=True):
     stop: float
     mean: float
     scale: float
-    detail: bool = False  # a step or a single level, which needs more evidence than a trend does
+    detail: bool = False  # a step; there are so many that each needs more evidence
 
     @property
     def is_flag(self) -> bool:
@@ -50,7 +50,7 @@ def inputs_for(feature: Numeric | Categorical, rows: int, steps: int) -> list[In
     if isinstance(feature, Categorical):
         shares = [*feature.shares.values()][:MOST_LEVELS]
         return [
-            _flag(feature.name, code, share, detail=len(shares) > 2)
+            _flag(feature.name, code, share)
             for code, share in [*enumerate(shares), (MOST_LEVELS, feature.missing)]
             if share * rows >= FEWEST_ROWS_FOR_A_LEVEL and share < 1
         ]
@@ -71,9 +71,9 @@ def inputs_for(feature: Numeric | Categorical, rows: int, steps: int) -> list[In
     return inputs + gaps
 
 
-def _flag(name: str, code: int, share: float, *, gap: bool = False, detail: bool = False) -> Input:
+def _flag(name: str, code: int, share: float, *, gap: bool = False) -> Input:
     scale = max(np.sqrt(share * (1 - share)), 0.3)
-    return Input(feature=name, gap=gap, start=code, stop=code, mean=share, scale=scale, detail=detail)
+    return Input(feature=name, gap=gap, start=code, stop=code, mean=share, scale=scale)
 
 
 def _unskew(feature: Numeric, values: np.ndarray) -> np.ndarray:
@@ -151,6 +151,8 @@ def all_inputs(features: Sequence[Numeric | Categorical], rows: int, steps: int)
     return in_basis_order(each for feature in features for each in inputs_for(feature, rows, steps))
 
 
-def in_basis_order(inputs: Iterable[Input]) -> tuple[Input, ...]:
+def in_basis_order(inputs: Iterable[Input], without: Iterable[Input] = ()) -> tuple[Input, ...]:
     """Each input once, ramps before flags."""
-    return tuple(sorted(dict.fromkeys(inputs), key=lambda each: each.is_flag))
+    unwanted = set(without)
+    wanted = dict.fromkeys(each for each in inputs if each not in unwanted)
+    return tuple(sorted(wanted, key=lambda each: each.is_flag))

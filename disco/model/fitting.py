@@ -94,7 +94,7 @@ class _Fit:
         self.seed, self.journal = settings.seed, journal
         self.plan = Plan.of(profile.rows, settings)
         self.candidates = all_inputs(profile.features, profile.rows, COARSE_STEPS)
-        trends = tuple(each for each in self.candidates if each.is_flag or not each.detail)
+        trends = tuple(each for each in self.candidates if not each.detail)
         members = 1 if settings.loss == "paper" else self.plan.members
         blueprint = Blueprint(profile=profile, inputs=trends, members=members)
         self.predictor = Predictor(blueprint, slots_of(self.candidates)).to(device)
@@ -138,7 +138,7 @@ class _Fit:
         fine = all_inputs(
             [each for each in profile.features if each.name in in_use], profile.rows, self.plan.fine_steps
         )
-        others = in_basis_order(each for each in (*self.candidates, *fine) if each not in kept)
+        others = in_basis_order((*self.candidates, *fine), without=kept)
         self._read(
             kept + selection.newcomers(self.predictor, self.examples, self.held_out, others, stage.strength)
         )

@@ -15,9 +15,9 @@ from disco.model.predictor import Predictor
 TREND_EVIDENCE = 1.8
 DETAIL_EVIDENCE = 3.0
 EFFECT_EVIDENCE = 1.15  # a factor, for the tower that shapes the effect
-LEVEL_EVIDENCE = 1.8
 
-WORTH_KEEPING = 3.0
+WORTH_KEEPING = 3.0  # about twice the log-likelihood that dropping an input would lose
+FEWEST_EVENTS = 300
 MOST_NEWCOMERS = 48
 SEARCH_ROWS = 200_000
 CHUNK = 4096
@@ -31,11 +31,16 @@ def penalty(predictor: Predictor, strength: float) -> GroupLasso:
 
 def useful(predictor: Predictor, examples: Examples) -> list[Input]:
     """The inputs whose loss would cost the likelihood more than a trifle."""
-    rows = examples.rows[:CHUNK]
-    inputs, gradient = _first_layer(predictor, examples, rows)
-    selector = predictor.abduction.portraitist.selector.detach()
-    sensitivity = inputs * (selector.flatten(0, 1).T @ gradient.flatten(0, 1))
-    information = ranks.total(sensitivity.square().mean(1) * len(examples.lot))
+    # A rare outcome's information lies in the few rows that have it, so the sample must hold enough of them.
+    zeros = predictor.blueprint.profile.outcome.zeros
+    rarer = max(min(zeros, 1 - zeros), 1e-6) if predictor.family.kind != "continuous" else 1
+    rows = examples.rows[: max(CHUNK, int(FEWEST_EVENTS / rarer))]
+    selector = predictor.abduction.portraitist.selector.detach().flatten(0, 1)
+    information = selector.new_zeros(selector.shape[1])
+    for part in rows.split(CHUNK):
+        inputs, gradient = _first_layer(predictor, examples, part)
+        information += (inputs * (selector.T @ gradient.flatten(0, 1))).square().sum(1)
+    ranks.total(information.mul_(len(examples.lot) / len(rows)))
     return [
         each
         for each, amount in zip(predictor.blueprint.inputs, information.tolist(), strict=True)
@@ -65,12 +70,7 @@ def newcomers(
 
 def _thresholds(predictor: Predictor, inputs: Sequence[Input]) -> Tensor:
     """(towers, inputs)."""
-    by_input = torch.tensor(
-        [
-            (LEVEL_EVIDENCE if each.is_flag else DETAIL_EVIDENCE) if each.detail else TREND_EVIDENCE
-            for each in inputs
-        ]
-    )
+    by_input = torch.tensor([DETAIL_EVIDENCE if each.detail else TREND_EVIDENCE for each in inputs])
     by_tower = torch.tensor([1, EFFECT_EVIDENCE]).repeat_interleave(predictor.blueprint.members)
     return torch.outer(by_tower, by_input).to(predictor.device)
 

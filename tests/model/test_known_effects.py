@@ -95,6 +95,14 @@ def test_one_huge_order_overturns_neither_the_means_nor_the_ranking(fit, users, 
     assert uplift[frame["x1"] > 0.5].quantile(0.05) > uplift[frame["x1"] < -0.5].quantile(0.95)
 
 
+def test_a_small_segment_is_kept_when_the_outcome_is_rare(fit, users, random):
+    frame = users(200_000).assign(x3=random.random(200_000) < 0.01)
+    frame["y"] = random.random(len(frame)) < 0.001 + 0.04 * frame["t"] * frame["x3"]
+    uplift = fit(frame).uplift(frame)[1]
+    assert uplift[frame["x3"]].mean() == pytest.approx(0.04, abs=0.02)
+    assert uplift[~frame["x3"]].abs().mean() < 0.001
+
+
 def test_one_freak_row_does_not_move_a_continuous_effect(fit, users, random):
     frame = users(5_000)
     frame["y"] = frame["x1"] + frame["t"] + random.normal(size=len(frame))
