@@ -21,6 +21,7 @@ Kind = Literal["continuous", "binary", "revenue"]
 TINY = 1e-6
 FARTHEST_SCORE = 4.5  # an order further out than this counts as if it were here
 REVENUE_ZEROS = 0.2
+COMMON_RATE = 0.1
 
 
 class Forecast(NamedTuple):
@@ -218,6 +219,12 @@ def family_of(outcome: Outcome) -> Family:
         return Binary(outcome)
     mostly_zeros = outcome.lowest >= 0 and outcome.zeros >= REVENUE_ZEROS
     return Revenue(outcome) if mostly_zeros else Continuous(outcome)
+
+
+def dilution(outcome: Outcome) -> float:
+    """How many rows it takes to learn what one would teach if the outcome were not rare."""
+    rate = min(outcome.zeros, 1 - outcome.zeros) if outcome.binary else 1 - outcome.zeros
+    return max(1, COMMON_RATE / max(rate, TINY))
 
 
 def _base_logit(outcome: Outcome) -> float:

@@ -14,6 +14,7 @@ from disco.model import objectives, ranks, selection
 from disco.model.calibration import calibrate, centre_portraits
 from disco.model.encoding import Input, Table, all_inputs, in_basis_order, slots_of
 from disco.model.examples import collect
+from disco.model.families import dilution
 from disco.model.findings import Findings, carry
 from disco.model.journal import Journal, Progress
 from disco.model.loop import Phase, minimise
@@ -54,8 +55,9 @@ class Plan:
     steps: int  # in each phase
 
     @classmethod
-    def of(cls, rows: int, settings: ModelSettings) -> Self:
-        batch_size = min(max(rows // 16, 128), 2048)
+    def of(cls, profile: Profile, settings: ModelSettings) -> Self:
+        rows = profile.rows
+        batch_size = min(max(rows // 16, 128), int(2048 * min(dilution(profile.outcome), 4)))
         steps = max(300, int(0.8 * math.sqrt(rows)), rows // batch_size)
         members, folds = (5, 5) if rows <= SMALL_ROWS else (3, 4) if rows <= LARGE_ROWS else (2, 8)
         return cls(
@@ -92,7 +94,7 @@ class _Fit:
         journal: Journal,
     ) -> None:
         self.seed, self.journal = settings.seed, journal
-        self.plan = Plan.of(profile.rows, settings)
+        self.plan = Plan.of(profile, settings)
         self.candidates = all_inputs(profile.features, profile.rows, COARSE_STEPS)
         trends = tuple(each for each in self.candidates if not each.detail)
         members = 1 if settings.loss == "paper" else self.plan.members
@@ -124,10 +126,11 @@ class _Fit:
             self._outcome_phase("trends", TRENDS._replace(learning_rate=0.008) if gentle else TRENDS)
         )
         loss = self._refine("details", DETAILS)
+        least_gain = max(LEAST_GAIN / profile.rows, LEAST_GAIN_PER_ROW / dilution(profile.outcome))
         for number, stage in enumerate(RELAXATIONS, start=1):
             best, best_loss = self.predictor, loss
             loss = self._refine(f"relaxation_{number}", stage)
-            if best_loss - loss < max(LEAST_GAIN / profile.rows, LEAST_GAIN_PER_ROW):
+            if best_loss - loss < least_gain:
                 self.predictor = best
                 break
         self._read(selection.useful(self.predictor, self.examples))

@@ -8,6 +8,7 @@ from torch import Tensor
 from disco.model import ranks
 from disco.model.encoding import Basis, Input
 from disco.model.examples import Examples
+from disco.model.families import dilution
 from disco.model.optimiser import GroupLasso
 from disco.model.predictor import Predictor
 
@@ -17,7 +18,6 @@ DETAIL_EVIDENCE = 3.0
 EFFECT_EVIDENCE = 1.15  # a factor, for the tower that shapes the effect
 
 WORTH_KEEPING = 3.0  # about twice the log-likelihood that dropping an input would lose
-FEWEST_EVENTS = 300
 MOST_NEWCOMERS = 48
 SEARCH_ROWS = 200_000
 CHUNK = 4096
@@ -31,10 +31,7 @@ def penalty(predictor: Predictor, strength: float) -> GroupLasso:
 
 def useful(predictor: Predictor, examples: Examples) -> list[Input]:
     """The inputs whose loss would cost the likelihood more than a trifle."""
-    # A rare outcome's information lies in the few rows that have it, so the sample must hold enough of them.
-    zeros = predictor.blueprint.profile.outcome.zeros
-    rarer = max(min(zeros, 1 - zeros), 1e-6) if predictor.family.kind != "continuous" else 1
-    rows = examples.rows[: max(CHUNK, int(FEWEST_EVENTS / rarer))]
+    rows = examples.rows[: int(CHUNK * dilution(predictor.blueprint.profile.outcome))]
     selector = predictor.abduction.portraitist.selector.detach().flatten(0, 1)
     information = selector.new_zeros(selector.shape[1])
     for part in rows.split(CHUNK):
