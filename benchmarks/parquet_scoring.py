@@ -71,7 +71,7 @@ def measure(folder: Path, users: int, peer_name: str) -> pd.Series:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--users", type=int, default=4_000_000)
-    parser.add_argument("--peer", choices=PEERS, default="S-learner")
+    parser.add_argument("--peer", choices=PEERS, default="DR-learner")
     arguments = parser.parse_args()
     with TemporaryDirectory() as folder, ray_session(Ray()):
         print(markdown(measure(Path(folder), arguments.users, arguments.peer).to_frame()))
