@@ -60,7 +60,7 @@ def scoring_rate(model: DiscoModel, frame: pd.DataFrame, device: str) -> float:
     predictor = model.to(device).predictor
     values = predictor.encoder(frame)[:, : scoring.CHUNK_ROWS[device]].to(device)
     # Reading one number back waits for the card to finish.
-    return values.shape[1] / seconds(lambda: predictor.outcomes(predictor.portrait(values))[0, 0].item())
+    return values.shape[1] / seconds(lambda: predictor.outcomes(values)[0, 0].item())
 
 
 def main() -> None:

@@ -74,7 +74,7 @@ class DiscoModel:
         description = storage.Description(
             settings=self.settings, findings=findings, labels=labels, blueprint=predictor.blueprint
         )
-        self._fitted = description, predictor.cpu()
+        self._fitted = description, predictor
         return self
 
     def predict(self, frame: pd.DataFrame) -> pd.Series:

@@ -4,12 +4,11 @@ import torch
 from torch import Tensor
 
 from disco.model import ranks
-from disco.model.examples import Examples, Exposures
+from disco.model.examples import CHUNK, Examples, Exposures
 from disco.model.predictor import Predictor
 
 CALIBRATION_ROWS = 200_000
 SIGNIFICANT = 1.645  # one-sided, at 5%
-CHUNK = 4096
 
 
 @torch.no_grad()

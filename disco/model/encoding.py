@@ -4,7 +4,7 @@
 the network's inputs, a batch at a time and on the device, so that the wide form is never stored.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from typing import TypeAlias
 
@@ -15,7 +15,8 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor, nn
 
-from disco.labels import as_labels, as_numbers
+from disco.labels import Column, as_labels, as_numbers
+from disco.model.threads import in_threads
 from disco.profile import Categorical, Numeric, moments_of
 
 Table: TypeAlias = pd.DataFrame | pa.Table
@@ -23,6 +24,7 @@ Slot = tuple[str, bool]  # a feature, and whether it is the gap that is read
 
 MOST_LEVELS = 250
 FEWEST_ROWS_FOR_A_LEVEL = 5
+FEWEST_ROWS_FOR_THREADS = 30_000
 
 
 class Input(BaseModel, frozen=True):
@@ -55,7 +57,7 @@ def inputs_for(feature: Numeric | Categorical, rows: int, steps: int) -> list[In
             if share * rows >= FEWEST_ROWS_FOR_A_LEVEL and share < 1
         ]
     gaps = [_flag(feature.name, 1, feature.missing, gap=True)] if 0 < feature.missing < 1 else []
-    quantiles = _unskew(feature, np.array(feature.quantiles))
+    quantiles = _unskewing(feature)(np.array(feature.quantiles))
     inner = quantiles[1:-1] if quantiles[1] < quantiles[-2] else quantiles
     if inner[0] == inner[-1]:
         return gaps
@@ -76,13 +78,13 @@ def _flag(name: str, code: int, share: float, *, gap: bool = False) -> Input:
     return Input(feature=name, gap=gap, start=code, stop=code, mean=share, scale=scale)
 
 
-def _unskew(feature: Numeric, values: np.ndarray) -> np.ndarray:
-    """Distance from the median; on a log scale for a long upper tail, such as spend has."""
+def _unskewing(feature: Numeric) -> Callable[[np.ndarray], np.ndarray]:
+    """To the distance from the median; or to a log scale for a long upper tail, such as spend has."""
     lowest, median, upper, top = (feature.quantile(level) for level in (0.001, 0.5, 0.85, 0.99))
     if upper == median or top - median < 3 * (upper - median) or top - median < 3 * (median - lowest):
-        return np.asarray(values - median)
+        return lambda values: values - median
     step = min(value - lowest for value in feature.quantiles[11:] if value > lowest)
-    return np.asarray(np.log(np.maximum(values - lowest, 0) / step + 1))
+    return lambda values: np.log(np.maximum(values - lowest, 0) / step + 1)
 
 
 class Encoder:
@@ -93,27 +95,35 @@ class Encoder:
     def __call__(self, table: Table) -> Tensor:
         """(slots, rows), all finite."""
         values = np.empty((len(self.slots), len(table)), np.float32)
-        for row, (name, gap) in zip(values, self.slots, strict=True):
-            feature = self.features[name]
+        columns = [table[name] for name, _ in self.slots]
+
+        def encode(position: int) -> None:
+            name, gap = self.slots[position]
+            feature, column = self.features[name], columns[position]
             if isinstance(feature, Categorical):
-                row[:] = _codes(feature, table)
-                continue
-            numbers = as_numbers(name, table[name])
-            missing = np.isnan(numbers)
-            if gap:
-                row[:] = missing
-                continue
-            row[:] = _unskew(feature, np.clip(numbers, feature.quantiles[0], feature.quantiles[-1]))
-            if missing.any():
-                row[missing] = _unskew(feature, np.array(feature.quantile(0.5)))
+                values[position] = _codes(feature, column)
+            elif gap:
+                values[position] = np.isnan(as_numbers(name, column))
+            else:
+                values[position] = _amounts(feature, as_numbers(name, column))
+
+        in_threads(encode, range(len(columns)), worthwhile=len(table) > FEWEST_ROWS_FOR_THREADS)
         return torch.from_numpy(values)
 
 
-def _codes(feature: Categorical, table: Table) -> np.ndarray:
+def _amounts(feature: Numeric, numbers: np.ndarray) -> np.ndarray:
+    """Within the trained range, and the median for a gap."""
+    unskew = _unskewing(feature)
+    amounts = unskew(np.clip(numbers, feature.quantiles[0], feature.quantiles[-1]))
+    np.putmask(amounts, np.isnan(amounts), unskew(np.array(feature.quantile(0.5))))
+    return amounts
+
+
+def _codes(feature: Categorical, column: Column) -> np.ndarray:
     """Each row's level by rank; -1 for a level that is rare or new, and MOST_LEVELS for a gap."""
-    labels = as_labels(table[feature.name])
-    codes = pd.Index([*feature.shares][:MOST_LEVELS]).get_indexer(labels.dictionary.to_pylist())
-    return np.asarray(np.append(codes, MOST_LEVELS)[labels.indices.fill_null(len(codes)).to_numpy()])
+    labels, ranks = as_labels(column), dict(zip(feature.shares, range(MOST_LEVELS), strict=False))
+    codes = [*(ranks.get(label, -1) for label in labels.dictionary.to_pylist()), MOST_LEVELS]
+    return np.asarray(np.array(codes, np.float32).take(labels.indices.fill_null(len(codes) - 1)))
 
 
 class Basis(nn.Module):

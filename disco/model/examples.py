@@ -14,6 +14,8 @@ from disco.model import ranks
 from disco.model.encoding import Slot, Table
 from disco.model.predictor import Predictor, Treated
 
+CHUNK = 4096  # rows at a time in a pass over the examples, so that the layers stay in the cache
+
 
 class Exposures(NamedTuple):
     """An exposure for each row. The weight undoes unequal propensities, and is 0 where there is none."""

@@ -69,6 +69,13 @@ class Family(ABC):
     def forecast(self, parameters: Parameters) -> Forecast: ...
 
     @abstractmethod
+    def link(self, mean: Tensor) -> Tensor:
+        """The mean on a scale with no bounds."""
+
+    @abstractmethod
+    def unlink(self, linked: Tensor) -> Tensor: ...
+
+    @abstractmethod
     def lever(self, mean: Tensor) -> Tensor:
         """How fast the mean moves with the network's output."""
 
@@ -109,8 +116,14 @@ class Continuous(Family):
         return _standardised_loss(parameters, (y - self.centre) / self.unit)
 
     def forecast(self, parameters: Parameters) -> Forecast:
-        mean = self.centre + self.unit * parameters.location
+        mean = self.unlink(parameters.location)
         return Forecast(mean, self.unit * _log_spread(parameters).exp(), mean.new_ones(()).expand_as(mean))
+
+    def link(self, mean: Tensor) -> Tensor:
+        return (mean - self.centre) / self.unit
+
+    def unlink(self, linked: Tensor) -> Tensor:
+        return self.centre + self.unit * linked
 
     def lever(self, mean: Tensor) -> Tensor:
         return torch.ones_like(mean)
@@ -136,8 +149,14 @@ class Binary(Family):
         return _positive_loss(self.base_logit + parameters.logit, y)
 
     def forecast(self, parameters: Parameters) -> Forecast:
-        chance = torch.sigmoid(self.base_logit + parameters.logit).clamp(*self.bounds)
+        chance = self.unlink(parameters.logit)
         return Forecast(chance, chance.new_ones(()).expand_as(chance), chance)
+
+    def link(self, mean: Tensor) -> Tensor:
+        return mean.logit() - self.base_logit
+
+    def unlink(self, linked: Tensor) -> Tensor:
+        return torch.sigmoid(self.base_logit + linked).clamp(*self.bounds)
 
     def lever(self, mean: Tensor) -> Tensor:
         return mean * (1 - mean)
@@ -180,6 +199,12 @@ class Revenue(Family):
         spread = self.unit * _log_spread(parameters).clamp_max(0.5).exp()
         amount = torch.exp(self.centre + self.unit * parameters.location + spread**2 / 2)
         return Forecast(chance * amount.clamp_max(self.fences[1]), spread, chance)
+
+    def link(self, mean: Tensor) -> Tensor:
+        return mean.clamp_min(self.bounds[0]).log() - self.centre
+
+    def unlink(self, linked: Tensor) -> Tensor:
+        return torch.exp(self.centre + linked).clamp(self.bounds[0], self.fences[1])
 
     def lever(self, mean: Tensor) -> Tensor:
         return mean

@@ -12,6 +12,7 @@ from torch import nn
 from disco.config.learning import ModelSettings
 from disco.model import objectives, ranks, selection
 from disco.model.calibration import calibrate, centre_portraits
+from disco.model.compression import SAMPLE_ROWS, compress
 from disco.model.encoding import Input, Table, all_inputs, in_basis_order, slots_of
 from disco.model.examples import collect
 from disco.model.families import dilution
@@ -53,6 +54,7 @@ class Plan:
     fine_steps: int
     batch_size: int
     steps: int  # in each phase
+    trends: Stage
 
     @classmethod
     def of(cls, profile: Profile, settings: ModelSettings) -> Self:
@@ -60,12 +62,15 @@ class Plan:
         batch_size = min(max(rows // 16, 128), int(2048 * min(dilution(profile.outcome), 4)))
         steps = max(300, int(0.8 * math.sqrt(rows)), rows // batch_size)
         members, folds = (5, 5) if rows <= SMALL_ROWS else (3, 4) if rows <= LARGE_ROWS else (2, 8)
+        # At the full rate, the noise of many binary outcomes drowns their faint effects before they grow.
+        gentle = profile.outcome.binary and rows > LARGE_ROWS
         return cls(
             members,
             folds,
             min(rows // 64, 50 if rows <= SMALL_ROWS else 100),
             batch_size,
             min(steps, settings.max_steps or steps),
+            TRENDS._replace(learning_rate=0.008) if gentle else TRENDS,
         )
 
 
@@ -77,11 +82,13 @@ def fit_predictor(
     on_progress: Callable[[Progress], None] | None = None,
     resume: Path | None = None,
 ) -> tuple[Predictor, Findings]:
-    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+    # CUDA graphs are captured on the current card, whichever one holds the tensors.
+    on_card = torch.cuda.device(device if device.type == "cuda" else -1)
+    with torch.random.fork_rng(devices=[]), torch.enable_grad(), on_card:
         torch.default_generator.manual_seed(settings.seed)
         fit = _Fit(profile, batches, settings, device, Journal(on_progress, resume))
         findings = fit.by_the_paper() if settings.loss == "paper" else fit.by_likelihood()
-        return fit.predictor.with_inputs(fit.predictor.blueprint.inputs), findings
+        return ranks.by_the_first(fit.for_scoring), findings
 
 
 class _Fit:
@@ -117,14 +124,16 @@ class _Fit:
         self._minimise(replace(phase, loss=loss, parameters=_parameters(self.predictor), decay=0))
         return self._findings(calibrate(self.predictor, self.examples, self.held_out), learned=False)
 
+    def for_scoring(self) -> Predictor:
+        """On the CPU, reading only the columns that it needs."""
+        predictor = self.predictor.with_inputs(self.predictor.blueprint.inputs).cpu()
+        needed = [self.examples.slots.index(slot) for slot in predictor.encoder.slots]
+        return compress(predictor, self.examples.values[:SAMPLE_ROWS, needed].T.cpu())
+
     def _learn_outcomes(self) -> None:
         """Smooth trends, then the steps that the data asks for, then weaker penalties while they help."""
         profile = self.predictor.blueprint.profile
-        # At the full rate, the noise of many binary outcomes drowns their faint effects before they grow.
-        gentle = profile.outcome.binary and profile.rows > LARGE_ROWS
-        self._minimise(
-            self._outcome_phase("trends", TRENDS._replace(learning_rate=0.008) if gentle else TRENDS)
-        )
+        self._minimise(self._outcome_phase("trends", self.plan.trends))
         loss = self._refine("details", DETAILS)
         least_gain = max(LEAST_GAIN / profile.rows, LEAST_GAIN_PER_ROW / dilution(profile.outcome))
         for number, stage in enumerate(RELAXATIONS, start=1):

@@ -24,9 +24,10 @@ class MLP(nn.Module):
     def __init__(self, members: int, width: int) -> None:
         super().__init__()
         self.dense = Dense(members, width, width)
+        self.activate = nn.SiLU()
 
     def forward(self, hidden: Tensor) -> Tensor:
-        return hidden + silu(self.dense(hidden))
+        return hidden.add(self.activate(self.dense(hidden)))
 
 
 class GatedInjectBlock(nn.Module):
@@ -70,4 +71,4 @@ class NormalVectorLayer(nn.Module):
 
 def project(weight: Tensor, shared: Tensor) -> Tensor:
     """(members, width, inputs) times an (inputs, rows) that all members share."""
-    return (weight.flatten(0, 1) @ shared).view(*weight.shape[:2], shared.shape[1])
+    return torch.bmm(weight, shared.expand(len(weight), -1, -1))

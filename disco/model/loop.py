@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from disco.model import ranks
+from disco.model.examples import CHUNK
 from disco.model.graphs import replayable
 from disco.model.journal import Journal
 from disco.model.optimiser import Adam, GroupLasso
@@ -109,7 +110,7 @@ def _validate(phase: Phase, rows: Tensor, adam: Adam) -> Tensor:
     current = adam.weights.clone()
     adam.weights.copy_(adam.average)
     sums = current.new_zeros(2)
-    for part in rows.split(4096):
+    for part in rows.split(CHUNK):
         weight = phase.weight[part] * phase.held_out[:, part]
         sums += torch.stack([(phase.loss(part) * weight).sum(), weight.sum()])
     adam.weights.copy_(current)

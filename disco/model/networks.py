@@ -45,15 +45,16 @@ class Portraitist(nn.Module):
         self.bias = nn.Parameter(0.5 * torch.randn(2 * members, HIDDEN, 1))
         self.mlp = Dense(2 * members, HIDDEN, HIDDEN)
         self.head = Dense(2 * members, HIDDEN, PORTRAIT)
+        self.first, self.second = nn.SiLU(), nn.SiLU()
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.portray(self.select(inputs))
 
     def select(self, inputs: Tensor) -> Tensor:
-        return project(self.selector, inputs) + self.bias
+        return torch.baddbmm(self.bias, self.selector, inputs.expand(len(self.bias), -1, -1))
 
     def portray(self, hidden: Tensor) -> Tensor:
-        portrait: Tensor = self.head(hidden + silu(self.mlp(silu(hidden))))
+        portrait: Tensor = self.head(hidden + self.second(self.mlp(self.first(hidden))))
         return portrait
 
 
@@ -69,9 +70,8 @@ class TraitReader(nn.Module):
         self.mlp = MLP(1, CONTEXT)
         self.head = NormalVectorLayer(1, CONTEXT, TRAITS, gain=0)
 
-    def forward(self, portrait: Tensor, t: Tensor, has_t: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, context: Tensor, t: Tensor, has_t: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         """Shifts of the trait's mean and log deviation. Both are zero where y is `absent_y`."""
-        context = self.context(portrait.flatten(0, 1)[None])
         t = torch.where(has_t, t, self.absent_t)
         seen, unseen = self._read(context, t, y), self._read(context, t, self.absent_y)
         return (seen[0] - unseen[0])[0], (seen[1] - unseen[1])[0]
@@ -131,8 +131,7 @@ class Loadings(nn.Module):
         self.head = Dense(1, CONTEXT, TRAITS, gain=0)
         self.head.bias.data[0, 0] = 1
 
-    def forward(self, portrait: Tensor, has_x: Tensor, t: Tensor) -> Tensor:
-        context = self.context(portrait.flatten(0, 1)[None])
+    def forward(self, context: Tensor, has_x: Tensor, t: Tensor) -> Tensor:
         signal = torch.cat([t.expand(-1, len(has_x)), (~has_x)[None]])
         raw: Tensor = self.head(silu(self.inject(context, signal, context.new_ones(()))))[0]
         return raw * (1 + raw.square().sum(0)).rsqrt()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from disco.model.examples import Examples
+from disco.model.examples import CHUNK, Examples
 from disco.model.families import Forecast, Normal, Score
 from disco.model.predictor import Predictor, Treated
 
@@ -14,7 +14,6 @@ Loss = Callable[[Tensor], Tensor]
 
 PAPER_WEIGHTS = (1, 1, 5, 5)  # for the evidence [x, t, y], [x, y], [x, t] and [x]
 PARTIAL_SHARE = 0.25
-CHUNK = 4096
 
 
 def outcome_likelihood(predictor: Predictor, examples: Examples, evenness: float) -> Loss:
@@ -96,10 +95,9 @@ def next_exposure_likelihood(predictor: Predictor, pairs: Pairs) -> Loss:
     def loss(rows: Tensor) -> Tensor:
         batch = Pairs(*(part.index_select(0, rows).movedim(0, -1) for part in stored))
         treated = Treated(batch.code, rows, batch.has_t)
-        trait = predictor.trait(
-            batch.portrait, batch.has_x, treated, Score(*batch.score), torch.ones_like(batch.has_x)
-        )
-        belief = predictor.belief(batch.portrait, batch.has_x, trait, batch.next_code)
+        context = predictor.context(batch.portrait, batch.has_x)
+        trait = predictor.trait(context, treated, Score(*batch.score), torch.ones_like(batch.has_x))
+        belief = predictor.belief(context, trait, batch.next_code)
         return Score(*batch.next_score).loss(belief)[None]
 
     return loss
@@ -115,15 +113,15 @@ def paper_loss(predictor: Predictor, examples: Examples) -> Loss:
         present = torch.ones_like(rows, dtype=torch.bool)
         given = Treated(now.code.T, now.arm, present)
         forecast = Forecast(*(part.mean(0) for part in predictor.by_member(portrait, given.code)))
-        answers = []
+        context, answers = predictor.context(portrait, present), []
         for treated in (given, Treated(given.code * 0, given.arm, ~present)):
             with torch.no_grad():
                 expected = Forecast(*(part.mean(0) for part in predictor.by_member(portrait, treated.code)))
                 score = family.score(expected, now.outcome)
-            trait = predictor.trait(portrait, present, treated, score, present)
+            trait = predictor.trait(context, treated, score, present)
             drawn = trait.mean + trait.variance.sqrt() * torch.randn_like(trait.mean)
             unit_belief: Normal = predictor.belief(
-                portrait, present, trait._replace(mean=drawn, variance=drawn * 0), given.code
+                context, trait._replace(mean=drawn, variance=drawn * 0), given.code
             )
             answers.append(family.expectation(forecast, unit_belief))
         errors = (((answer - now.outcome) / unit) ** 2 for answer in [*answers, forecast.mean, forecast.mean])

@@ -31,9 +31,8 @@ class Posterior:
         self.factual = predictor.forecast(self.users, evidence.treated)
         self.has_y = evidence.outcome.isfinite()
         self.score = self.family.score(self.factual, self.family.tame(evidence.outcome.nan_to_num(0, 0, 0)))
-        self.trait = predictor.trait(
-            self.users.portrait, self.users.has_x, evidence.treated, self.score, self.has_y
-        )
+        self.context = predictor.context(self.users.portrait, evidence.has_x)
+        self.trait = predictor.trait(self.context, evidence.treated, self.score, self.has_y)
 
     def expectation(self) -> Tensor:
         return self._or_layer_2(self.family.expectation(self.users.forecasts, self._beliefs()))
@@ -60,7 +59,7 @@ class Posterior:
 
     def rerun(self, treated: Treated) -> Tensor:
         """The expected outcome of each row under a treatment of its own: (rows,)."""
-        belief = self.predictor.belief(self.users.portrait, self.users.has_x, self.trait, treated.code)
+        belief = self.predictor.belief(self.context, self.trait, treated.code)
         return self.family.expectation(self.predictor.forecast(self.users, treated), belief)
 
     def causes(self, offer: int) -> Tensor:
@@ -88,7 +87,7 @@ class Posterior:
     def _beliefs(self, *, trait_is_known: bool = False) -> Normal:
         trait = self.trait._replace(variance=self.trait.variance * 0) if trait_is_known else self.trait
         beliefs = [
-            self.predictor.belief(self.users.portrait, self.users.has_x, trait, code)
+            self.predictor.belief(self.context, trait, code)
             for code in self.predictor.arm_codes.split(1, dim=1)
         ]
         return Normal(*(torch.stack(parts) for parts in zip(*beliefs, strict=True)))

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from disco.model.encoding import Basis, Encoder, Input, Slot, in_basis_order, slots_of
 from disco.model.families import Family, Forecast, Normal, Score, family_of
 from disco.model.networks import AbductionNet, ActionNet, Trait
+from disco.model.shortcut import Shortcut
 from disco.model.treatments import TreatmentCoder
 from disco.profile import Profile
 
@@ -20,6 +21,7 @@ class Blueprint(BaseModel, frozen=True):
     profile: Profile
     inputs: tuple[Input, ...]
     members: int
+    shortcut: tuple[int, ...] = ()  # the width of each of its layers, if there is one
 
 
 class Treated(NamedTuple):
@@ -34,7 +36,15 @@ class Users(NamedTuple):
     portrait: Tensor
     has_x: Tensor
     forecasts: Forecast  # (arms, rows), calibrated
-    correction: Tensor  # what calibration added to the means
+    correction: Tensor  # what Layer 2 adds to the ensemble's means
+
+
+class Context(NamedTuple):
+    """The portrait, as the two networks that deal in traits see it. It is the same under every arm."""
+
+    for_reader: Tensor
+    for_loadings: Tensor
+    has_x: Tensor
 
 
 class Predictor(nn.Module):
@@ -57,6 +67,9 @@ class Predictor(nn.Module):
         t_width, arms = self.coder.arm_codes.shape
         self.abduction = AbductionNet(blueprint.members, len(blueprint.inputs), t_width)
         self.action = ActionNet(blueprint.members, t_width)
+        self.shortcut = (
+            Shortcut(len(blueprint.inputs), blueprint.shortcut, arms) if blueprint.shortcut else None
+        )
         self.register_buffer("arm_codes", self.coder.arm_codes, persistent=False)
         # Calibration, which changes nothing until `calibrate` sets it.
         self.register_buffer("shares", torch.full((arms, 1), 1 / arms))
@@ -79,6 +92,13 @@ class Predictor(nn.Module):
         copy.load_state_dict(self.state_dict() | {"abduction.portraitist.selector": selector})
         return copy
 
+    def with_shortcut(self, weights: Sequence[Tensor]) -> "Predictor":
+        widths = tuple(len(weight) for weight in weights[:-1])
+        copy = Predictor(self.blueprint.model_copy(update={"shortcut": widths}))
+        named = {f"shortcut.weights.{depth}": weight for depth, weight in enumerate(weights)}
+        copy.load_state_dict(self.state_dict() | named)
+        return copy
+
     def portrait(self, values: Tensor) -> Tensor:
         portrait: Tensor = self.abduction.portraitist(self.basis(values))
         return portrait
@@ -91,16 +111,23 @@ class Predictor(nn.Module):
         forecasts = [self.by_member(portrait, code) for code in self.arm_codes.split(1, dim=1)]
         return Forecast(*(torch.stack(parts) for parts in zip(*forecasts, strict=True)))
 
-    def outcomes(self, portrait: Tensor) -> Tensor:
+    def raw_outcomes(self, values: Tensor) -> Tensor:
+        """The ensemble's means (arms, rows), before calibration."""
+        if self.shortcut is None:
+            return self.by_arm(self.portrait(values)).mean.mean(1)
+        return self.family.unlink(self.shortcut(self.basis(values)))
+
+    def outcomes(self, values: Tensor) -> Tensor:
         """Layer 2: (arms, rows)."""
-        means = [self.by_member(portrait, code).mean.mean(0) for code in self.arm_codes.split(1, dim=1)]
-        return self.calibrated(torch.stack(means))
+        return self.calibrated(self.raw_outcomes(values))
 
     def users(self, values: Tensor, has_x: Tensor) -> Users:
         portrait = self.portrait(values)
         portrait = torch.where(has_x, portrait, self.abduction.absent_x)
         raw = Forecast(*(part.mean(1) for part in self.by_arm(portrait)))
-        mean = torch.where(has_x, self.calibrated(raw.mean), self.population_means)
+        # Every layer is corrected to Layer 2's means, so that they all agree.
+        layer_2 = self.calibrated(raw.mean) if self.shortcut is None else self.outcomes(values)
+        mean = torch.where(has_x, layer_2, self.population_means)
         return Users(portrait, has_x, raw._replace(mean=mean), mean - raw.mean)
 
     def calibrated(self, means: Tensor) -> Tensor:
@@ -122,21 +149,25 @@ class Predictor(nn.Module):
         )
         return raw._replace(mean=(raw.mean + correction).clamp(*self.family.bounds))
 
-    def trait(self, portrait: Tensor, has_x: Tensor, treated: Treated, score: Score, has_y: Tensor) -> Trait:
+    def context(self, portrait: Tensor, has_x: Tensor) -> Context:
+        standard = self.abduction.standardise(portrait, has_x).flatten(0, 1)[None]
+        return Context(self.abduction.reader.context(standard), self.action.loadings.context(standard), has_x)
+
+    def trait(self, context: Context, treated: Treated, score: Score, has_y: Tensor) -> Trait:
         """The trait's posterior: the exact update for a normal score, and what the network adds to it."""
-        portrait = self.abduction.standardise(portrait, has_x)
-        loadings = self.action.loadings(portrait, has_x, treated.code)
+        has_x = context.has_x
+        loadings = self.action.loadings(context.for_loadings, has_x, treated.code)
         surprise, doubt = score.moments()
         signs = torch.stack([surprise, surprise.abs(), surprise.tanh(), doubt, (~has_x).float()]).clamp(-8, 8)
         reader = self.abduction.reader
         shift, log_stretch = reader(
-            portrait, treated.code, treated.known, torch.where(has_y, signs, reader.absent_y)
+            context.for_reader, treated.code, treated.known, torch.where(has_y, signs, reader.absent_y)
         )
         variance = (1 - loadings**2 * (1 - doubt) * has_y) * torch.exp(2 * log_stretch.clamp(-3, 2))
         return Trait(loadings * surprise * has_y + shift, variance)
 
-    def belief(self, portrait: Tensor, has_x: Tensor, trait: Trait, code: Tensor) -> Normal:
+    def belief(self, context: Context, trait: Trait, code: Tensor) -> Normal:
         """Layer 3: the distribution of the score on a re-run under `code`, with fresh luck."""
-        loadings = self.action.loadings(self.abduction.standardise(portrait, has_x), has_x, code)
+        loadings = self.action.loadings(context.for_loadings, context.has_x, code)
         variance = 1 + (loadings**2 * (trait.variance - 1)).sum(0)
         return Normal((loadings * trait.mean).sum(0), variance.clamp_min(1e-4).sqrt())

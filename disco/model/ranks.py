@@ -1,7 +1,12 @@
 """The little that training needs to know about other workers. Alone, a process is its own group."""
 
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
 import torch
 from torch import Tensor, distributed
+
+Result = TypeVar("Result")
 
 
 def count() -> int:
@@ -13,6 +18,15 @@ def total(tensor: Tensor) -> Tensor:
     if count() > 1:
         distributed.all_reduce(tensor)
     return tensor
+
+
+def by_the_first(work: Callable[[], Result]) -> Result:
+    """The first worker does the work, and all get its result."""
+    if count() == 1:
+        return work()
+    results: list[Any] = [work() if distributed.get_rank() == 0 else None]
+    distributed.broadcast_object_list(results)
+    return cast(Result, results[0])
 
 
 def total_rows(rows: Tensor) -> int:

@@ -1,6 +1,7 @@
 """Tables in, arrays out, in chunks that stay in the processor's cache."""
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from disco.labels import Column, as_numbers
 from disco.model.encoding import Table
 from disco.model.posterior import Evidence, Posterior
 from disco.model.predictor import Predictor, Treated
+from disco.model.threads import in_threads
 
 CHUNK_ROWS = {"cpu": 16_384, "cuda": 1 << 20}
 
@@ -28,15 +30,13 @@ def require(table: Table, names: Sequence[str]) -> None:
         )
 
 
-@torch.inference_mode()
 def outcomes(predictor: Predictor, table: Table) -> np.ndarray:
     """Layer 2: (rows, arms)."""
     require(table, [name for name, _ in predictor.encoder.slots])
     values = predictor.encoder(table)
-    means = torch.empty(len(predictor.shifts), len(table))
-    for rows in _chunks(predictor, len(table)):
-        means[:, rows] = predictor.outcomes(predictor.portrait(values[:, rows].to(predictor.device)))
-    return means.numpy().T
+    return _in_chunks(
+        lambda rows: predictor.outcomes(values[:, rows].to(predictor.device)), len(table), predictor.device
+    ).T
 
 
 def uplifts(predictor: Predictor, outcomes: np.ndarray) -> np.ndarray:
@@ -72,18 +72,23 @@ def evidence(predictor: Predictor, table: Table) -> Evidence:
     )
 
 
-@torch.inference_mode()
 def ask(
     predictor: Predictor, evidence: Evidence, question: Callable[[Posterior, slice], Tensor]
 ) -> np.ndarray:
     """Puts a question to each chunk's posterior. Rows are on the answer's last axis."""
-    answers = [
-        question(Posterior(predictor, evidence.part(rows, predictor.device)), rows).cpu()
-        for rows in _chunks(predictor, len(evidence.outcome))
-    ]
-    return torch.cat(answers, dim=-1).numpy()
+
+    def answer(rows: slice) -> Tensor:
+        return question(Posterior(predictor, evidence.part(rows, predictor.device)), rows)
+
+    return _in_chunks(answer, len(evidence.outcome), predictor.device)
 
 
-def _chunks(predictor: Predictor, rows: int) -> Iterator[slice]:
-    size = CHUNK_ROWS[predictor.device.type]
-    return (slice(start, start + size) for start in range(0, max(rows, 1), size))
+def _in_chunks(work: Callable[[slice], Tensor], rows: int, device: torch.device) -> np.ndarray:
+    count = max(math.ceil(rows / CHUNK_ROWS[device.type]), 1)
+    chunks = [slice(rows * part // count, rows * (part + 1) // count) for part in range(count)]
+
+    @torch.inference_mode()
+    def answer(chunk: slice) -> np.ndarray:
+        return work(chunk).cpu().numpy()
+
+    return np.concatenate(in_threads(answer, chunks, worthwhile=device.type == "cpu"), axis=-1)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from disco.model import ranks
 from disco.model.encoding import Basis, Input
-from disco.model.examples import Examples
+from disco.model.examples import CHUNK, Examples
 from disco.model.families import dilution
 from disco.model.optimiser import GroupLasso
 from disco.model.predictor import Predictor
@@ -20,7 +20,6 @@ EFFECT_EVIDENCE = 1.15  # a factor, for the tower that shapes the effect
 WORTH_KEEPING = 3.0  # about twice the log-likelihood that dropping an input would lose
 MOST_NEWCOMERS = 48
 SEARCH_ROWS = 200_000
-CHUNK = 4096
 
 
 def penalty(predictor: Predictor, strength: float) -> GroupLasso:

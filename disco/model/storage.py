@@ -14,7 +14,7 @@ from disco.errors import DataError
 from disco.model.findings import Findings
 from disco.model.predictor import Blueprint, Predictor
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # format 1 is the same, without a shortcut
 DESCRIPTION = "model.json"
 WEIGHTS = "weights.safetensors"
 
@@ -44,7 +44,7 @@ def read(folder: Path) -> tuple[Description, Predictor]:
     try:
         stored = json.loads((folder / DESCRIPTION).read_bytes())
         version = stored["format_version"]
-        if version == FORMAT_VERSION:
+        if version in range(1, FORMAT_VERSION + 1):
             description = Description.model_validate(stored)
             with torch.random.fork_rng(devices=[]):
                 predictor = Predictor(description.blueprint)
@@ -53,6 +53,6 @@ def read(folder: Path) -> tuple[Description, Predictor]:
     except (OSError, ValueError, KeyError, RuntimeError, SafetensorError) as error:
         raise DataError(f"{folder} does not hold a whole saved model: {error}") from None
     raise DataError(
-        f"The model in {folder} has format {version}; this release reads format {FORMAT_VERSION}. "
+        f"The model in {folder} has format {version}; this release reads up to format {FORMAT_VERSION}. "
         "Upgrade discomodel."
     )
