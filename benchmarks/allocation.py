@@ -4,10 +4,8 @@ python -m benchmarks.allocation [USERS]
 """
 
 import sys
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor, wait
 from datetime import date
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,6 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from scipy.optimize import minimize_scalar
 
+from benchmarks.memory import gigabytes
 from disco.config import Config
 from disco.profile import Treatment
 from disco_pipelines.engines import ray_session
@@ -58,31 +57,6 @@ def upper_bound(folder: Path, total: float) -> float:
     return minimize_scalar(dual, bounds=(0, 0.1), options={"xatol": 1e-6}).fun
 
 
-@contextmanager
-def peak_memory() -> Iterator[dict[str, float]]:
-    """In GB, counting shared pages once (Linux)."""
-    peaks, driver, done = {"driver": 0.0, "all processes": 0.0}, psutil.Process(), threading.Event()
-
-    def watch() -> None:
-        while True:
-            with suppress(psutil.Error):
-                sizes = [
-                    each.memory_full_info().pss / 1e9 for each in (driver, *driver.children(recursive=True))
-                ]
-                peaks["driver"] = max(peaks["driver"], sizes[0])
-                peaks["all processes"] = max(peaks["all processes"], sum(sizes))
-            if done.wait(0.5):
-                return
-
-    watcher = threading.Thread(target=watch)
-    watcher.start()
-    try:
-        yield peaks
-    finally:
-        done.set()
-        watcher.join()
-
-
 def main(users: int) -> None:
     config = Config(
         name="benchmark",
@@ -97,14 +71,16 @@ def main(users: int) -> None:
 
         scores = Path(scratch, "scores")
         write_scores(scores, users)
-        with peak_memory() as peaks:
-            start = time.perf_counter()
-            given = allocate(scores, Path(scratch, "assignments"), treatment, config, date.today())
-            seconds = time.perf_counter() - start
+        start, peaks = time.perf_counter(), gigabytes(psutil.Process())
+        with ThreadPoolExecutor() as pool:
+            job = pool.submit(allocate, scores, Path(scratch, "assignments"), treatment, config, date.today())
+            while wait([job], timeout=0.5).not_done:
+                peaks = np.maximum(peaks, gigabytes(psutil.Process()))
+        given, seconds = job.result(), time.perf_counter() - start
         gap = 1 - given.gain / upper_bound(scores, given.total)
     print(f"{given.users:,} users in {seconds:.1f} s; spent {given.spend:,.0f} of {given.total:,.0f}")
     print(f"at most {gap:.5%} below the optimum")
-    print("peak memory: " + ", ".join(f"{name} {size:.2f} GB" for name, size in peaks.items()))
+    print(f"peak memory: all processes {peaks[0]:.2f} GB, driver {peaks[1]:.2f} GB")
 
 
 if __name__ == "__main__":

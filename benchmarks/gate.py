@@ -6,7 +6,6 @@ python -m benchmarks.gate --users 10_000_000 --exposures 2_000_000 --features 50
 import argparse
 import os
 import time
-from collections.abc import Callable
 from datetime import date
 from pathlib import Path
 from statistics import median
@@ -15,6 +14,7 @@ from tempfile import TemporaryDirectory
 from pyspark.sql import SparkSession
 
 from benchmarks.night import write_tables
+from benchmarks.reporting import seconds
 from disco import columns
 from disco.config import Config, load_config
 from disco.drift import measure_drift
@@ -48,12 +48,6 @@ def by_hand(spark: SparkSession, config: Config, folder: Path, preparation: Prep
     ]
 
 
-def seconds(work: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
-
-
 def measure(config: Config, folder: Path, repeats: int) -> None:
     with spark_session(config, folder / "spark.log") as spark:
         started = time.perf_counter()
@@ -64,7 +58,9 @@ def measure(config: Config, folder: Path, repeats: int) -> None:
             "by hand": lambda: by_hand(spark, config, folder, preparation),
         }
         # They take turns, and the first round, which warms the JVM for both, is not counted.
-        rounds = [{name: seconds(work) for name, work in contenders.items()} for _ in range(repeats + 1)]
+        rounds = [
+            {name: seconds(work, enough=0) for name, work in contenders.items()} for _ in range(repeats + 1)
+        ]
     gate, hand = (median(times[name] for times in rounds[1:]) for name in contenders)
     print(f"gate, first run: {rounds[0]['gate']:.1f} s")
     print(f"gate: {gate:.1f} s; by hand: {hand:.1f} s; ratio {gate / hand:.2f} (medians of {repeats})")

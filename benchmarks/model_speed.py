@@ -46,8 +46,8 @@ class Case(NamedTuple):
 CASES = {
     "small": Case(partial(smooth, features=5, arms=2), 2_000, 20),
     "paper": Case(paper.figure_3, 100_000, 30),
-    "categorical": Case(worlds.retention, 30_000, 4),
-    "wide": Case(partial(smooth, features=200, arms=10), 50_000, 2.5),
+    "categorical": Case(worlds.retention, 30_000, 6),
+    "wide": Case(partial(smooth, features=200, arms=10), 50_000, 4),
     "million": Case(paper.figure_3, 1_000_000, 2.5),
 }
 

@@ -1,8 +1,6 @@
 """Times each stage of a whole night, and watches its memory.
 
-    python -m benchmarks.night --users 10_000_000 --exposures 2_000_000 --features 50
-
-Memory is the peak of the summed proportional set sizes, so pages that processes share count once.
+python -m benchmarks.night --users 10_000_000 --exposures 2_000_000 --features 50
 """
 
 import argparse
@@ -10,7 +8,6 @@ import json
 import subprocess
 import sys
 import time
-from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -19,6 +16,8 @@ import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 from scipy.special import expit
+
+from benchmarks.memory import gigabytes
 
 ARMS = np.array(["none", "small", "large"])
 USERS_PER_FILE = 500_000
@@ -62,12 +61,6 @@ def write_tables(folder: Path, users: int, exposures: int, features: int) -> Pat
     return config
 
 
-def gigabytes(process: psutil.Process) -> float:
-    with suppress(psutil.NoSuchProcess):
-        return process.memory_full_info().pss / 1e9
-    return 0.0
-
-
 def measure(config: Path) -> None:
     """The command's own lines give each stage's time; its log says which stage a sample belongs to."""
     peaks: dict[str, np.ndarray] = {}
@@ -76,10 +69,7 @@ def measure(config: Path) -> None:
     while driver.poll() is None:
         lines = [line for log in config.parent.glob("out/logs/*") for line in log.read_text().splitlines()]
         stage = next((line.split()[-2] for line in reversed(lines) if " disco: " in line), "start")
-        with suppress(psutil.NoSuchProcess):
-            own = gigabytes(driver)
-            sample = np.array([own + sum(map(gigabytes, driver.children(recursive=True))), own])
-            peaks[stage] = np.maximum(peaks.get(stage, sample), sample)
+        peaks[stage] = np.maximum(peaks.get(stage, 0), gigabytes(driver))
         time.sleep(1)
     if driver.returncode:
         sys.exit(driver.returncode)

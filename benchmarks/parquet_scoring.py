@@ -1,10 +1,11 @@
 """Parquet to Parquet on Ray Data: with DiscoModel, with the fastest peer, and with no model.
 
-python -m benchmarks.parquet_scoring --users 4_000_000
+python -m benchmarks.parquet_scoring --users 8_000_000
 """
 
 import argparse
 import shutil
+from collections.abc import Callable
 from datetime import date
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -21,6 +22,7 @@ from disco.simulate import paper
 from disco_pipelines.engines import ray_session
 
 USERS_PER_FILE = 500_000
+ROUNDS = 3
 
 
 def write_population(folder: Path, users: int) -> None:
@@ -60,17 +62,19 @@ def measure(folder: Path, users: int, peer_name: str) -> pd.Series:
         "DiscoModel": lambda: scorer.write_scores(source, target),
         peer_name: lambda: map_parquet(source, None, with_peer, target),
     }
-    rates = {}
-    for name, job in jobs.items():
-        for _ in range(2):  # the first run pays for the workers' imports
-            shutil.rmtree(target, ignore_errors=True)
-            rates[name] = users / seconds(job, enough=1e-9)
-    return pd.Series(rates, name="Rows/s").rename_axis("Job")
+
+    def rate(job: Callable[[], object]) -> float:
+        shutil.rmtree(target, ignore_errors=True)
+        return users / seconds(job, enough=0)
+
+    # The jobs take turns, and the first round, which pays for the workers' imports, is not counted.
+    rounds = pd.DataFrame([{name: rate(job) for name, job in jobs.items()} for _ in range(1 + ROUNDS)])
+    return rounds[1:].median().rename("Rows/s").rename_axis("Job")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--users", type=int, default=4_000_000)
+    parser.add_argument("--users", type=int, default=8_000_000)
     parser.add_argument("--peer", choices=PEERS, default="DR-learner")
     arguments = parser.parse_args()
     with TemporaryDirectory() as folder, ray_session(Ray()):

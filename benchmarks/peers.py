@@ -1,10 +1,11 @@
-"""EconML's causal forest and its meta-learners on tuned LightGBM, behind DiscoModel's `fit` and `uplift`."""
+"""EconML's and CausalML's estimators on tuned LightGBM, behind DiscoModel's `fit` and `uplift`."""
 
 from typing import Any, Self
 
 import lightgbm
 import numpy as np
 import pandas as pd
+from causalml.inference.meta import BaseRRegressor
 from econml.dml import CausalForestDML
 from econml.dr import DRLearner
 from econml.metalearners import SLearner, TLearner, XLearner
@@ -14,7 +15,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-PEERS = ("Causal forest", "S-learner", "T-learner", "X-learner", "DR-learner")
+PEERS = ("Causal forest", "S-learner", "T-learner", "X-learner", "DR-learner", "R-learner")
 
 
 class TunedBoosting(RegressorMixin, BaseEstimator):
@@ -39,6 +40,23 @@ class TunedBoosting(RegressorMixin, BaseEstimator):
         return self.booster_.predict(X)
 
 
+class RLearner:
+    """CausalML's, called as EconML's estimators are. Its other meta-learners are the same as EconML's."""
+
+    def __init__(self, boosting: BaseEstimator, propensity: BaseEstimator, seed: int) -> None:
+        self.learner, self.propensity = BaseRRegressor(boosting, random_state=seed), propensity
+        self.learner.cv_n_jobs = 1  # LightGBM already uses every core
+
+    def fit(self, outcome: np.ndarray, arm: np.ndarray, X: np.ndarray) -> None:
+        chance = self.propensity.fit(X, arm).predict_proba(X)
+        against_control = (chance / (chance + chance[:, :1])).clip(0.02, 0.98)
+        by_offer = dict(enumerate(against_control.T[1:], start=1))
+        self.learner.fit(X, treatment=arm, y=outcome, p=by_offer, verbose=False)
+
+    def const_marginal_effect(self, X: np.ndarray) -> np.ndarray:
+        return self.learner.predict(X)
+
+
 class Peer:
     def __init__(self, name: str, *, seed: int = 0, randomised: bool = True) -> None:
         # In a randomised experiment the peers are told so, which spares them a noisy propensity model.
@@ -59,6 +77,7 @@ class Peer:
                 min_propensity=0.02,
                 random_state=seed,
             ),
+            "R-learner": RLearner(boosting, propensity, seed),
         }[name]
 
     def fit(

@@ -26,7 +26,7 @@ def markdown(table: pd.DataFrame) -> str:
 def seconds(work: Callable[[], object], enough: float = 1.0) -> float:
     """The median time of as many calls as fit in `enough` seconds, and of at least one."""
     times: list[float] = []
-    while sum(times) < enough:
+    while not times or sum(times) < enough:
         started = time.perf_counter()
         work()
         times.append(time.perf_counter() - started)
