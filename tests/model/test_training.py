@@ -1,6 +1,7 @@
 """The training loop: resuming, several workers, and the GPU."""
 
 from functools import partial
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -11,8 +12,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from disco import DiscoModel
 from disco.config.learning import ModelSettings
 from disco.model import frames, loop
+from disco.model.api import Reduction
 from disco.model.training import train
 from disco.simulate import worlds
+from tests.model.pretend_card import pretend_card
 
 QUICK = ModelSettings(max_steps=60)
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA card")
@@ -102,3 +105,22 @@ def test_a_gpu_trains_and_scores_as_the_cpu_does():
     assert error(on_gpu, world) < error(on_cpu, world) + 0.05
     uplift = on_cpu.uplift(world.frame)["coupon"]
     assert (on_cpu.to("cuda").uplift(world.frame)["coupon"] - uplift).abs().max() < 0.01 * uplift.std()
+
+
+@pytest.mark.parametrize(
+    "world", [worlds.retention, worlds.revenue, partial(worlds.trait_and_luck, trait_share=0.5)]
+)
+def test_training_and_scoring_keep_their_tensors_on_one_device(world):
+    experiment = world(1_500)
+    frame = experiment.frame
+    with pretend_card() as card:
+        with pytest.raises(AssertionError, match="mixes devices"):
+            torch.ones(2, device=card) + torch.ones(2)
+        model = DiscoModel(max_steps=5, device=card).fit(frame, **experiment.roles)
+        answers = []
+        for device in (torch.device("cpu"), card):
+            assert model.to(device).predictor.device == device
+            layer_3 = [model.counterfactual(frame, reduction) for reduction in get_args(Reduction)]
+            others = [model.uplift(frame), model.predict(frame), model.quantile(frame, 0.3)]
+            answers.append(np.column_stack([*layer_3, *others, model.abduct(frame).mean]))
+    assert np.allclose(*answers)
