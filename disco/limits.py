@@ -4,3 +4,4 @@ MAX_ARMS = 100
 MAX_FEATURES = 2_000
 MAX_CATEGORY_LEVELS = 100_000
 MIN_ROWS_PER_ARM = 20
+DOSE_MARGIN = 0.1  # beyond the logged doses, as a share of their range

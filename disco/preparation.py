@@ -42,7 +42,6 @@ class Preparation(BaseModel, frozen=True):
     logged_rows: int  # in the exposures table as it was given
     training_rows: int
     holdout_rows: int
-    latest_rows: int
     population_rows: int
     left_out: tuple[LeftOut, ...]
 

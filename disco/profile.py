@@ -55,7 +55,6 @@ class Outcome(BaseModel, frozen=True):
 
 class Profile(BaseModel, frozen=True):
     rows: int
-    pairs: int  # rows whose user has a next exposure
     features: tuple[Numeric | Categorical, ...]
     treatment: Treatment
     outcome: Outcome

@@ -39,6 +39,15 @@ class Config(Section):
     def sources(self) -> list[Source]:
         return [source for source in (self.exposures, self.users, self.exposures.events) if source]
 
+    @property
+    def doses(self) -> dict[str, tuple[float, ...]]:
+        """Each arm's dose, the control first. Empty when the arms are named."""
+        named: dict[str, Any] = {"control": self.exposures.control, **self.offers} if self.offers else {}
+        return {
+            label: tuple(map(float, dose if isinstance(dose, tuple) else [dose]))
+            for label, dose in named.items()
+        }
+
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
         faults = [*self._column_faults(), *self._join_faults(), *self._offer_faults(), *self._output_faults()]
@@ -78,14 +87,13 @@ class Config(Section):
         if isinstance(control, str | bool):
             yield "with [offers], exposures.control must be a dose: a number, or a list of numbers"
             return
-        named = [("control", control), *self.offers.items()]
-        doses = [(label, dose if isinstance(dose, tuple) else (dose,)) for label, dose in named]
+        doses = self.doses.items()
         for label, dose in doses:
             if len(dose) != parts:
                 yield f"the dose of {label!r} has {len(dose)} numbers, and exposures.treatment names {parts}"
         for same in _repeated(dose for _, dose in doses):
             yield f"offers: {[label for label, dose in doses if dose == same]} have the same dose"
-        suffixes = [columns.suffix(label) for label, _ in doses]
+        suffixes = [columns.suffix(label) for label in ("control", *self.offers)]
         if not all(suffixes) or _repeated(suffixes):
             yield 'offers: labels must differ from "control" and from each other in their letters or digits'
 

@@ -33,7 +33,7 @@ class Assigner:
         """`treatment` is that of the model that scored, whose offers may be older than the config's."""
         assert config.budget, "only a config with a budget allocates"
         doses = dict(zip(treatment.arms, treatment.offers, strict=False))
-        wanted = {label: tuple(np.atleast_1d(dose)) for label, dose in (config.offers or {}).items()}
+        wanted = {label: config.doses[label] for label in config.offers or ()}
         current = [arm for arm in treatment.arms if wanted.get(arm, doses.get(arm)) == doses.get(arm)]
         menu = Menu.of(current, config.budget)
         given = np.array([doses.get(arm, ()) for arm in menu.arms]).T

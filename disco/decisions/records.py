@@ -101,8 +101,7 @@ class Assessment(Record):
 class Comparison(Record):
     """The challenger against the champion, on the same rows."""
 
-    offers: tuple[str, ...]  # those that both score
-    improvement: Estimate  # the fall in the mean squared error of the uplift, averaged over the offers
+    improvement: Estimate  # the fall in the mean squared error of the uplift, over the offers that both score
     same_offers: bool
 
 

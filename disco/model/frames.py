@@ -103,7 +103,6 @@ def prepare(frame: pd.DataFrame, roles: Roles) -> tuple[pd.DataFrame, Profile, t
         raise DataError(f"{roles.outcome!r} is {y.min():g} in every row, so there is nothing to learn.")
     profile = Profile(
         rows=len(rows),
-        pairs=rows[columns.NEXT_OUTCOME].count(),
         features=describe_features(sample, features, {*text, *roles.categorical}),
         treatment=treatment,
         outcome=describe_outcome(

@@ -9,11 +9,11 @@ from torch import Tensor
 
 from disco.errors import DataError
 from disco.labels import Column, as_labels, as_numbers
+from disco.limits import DOSE_MARGIN
 from disco.model.encoding import Basis, Encoder, all_inputs, slots_of
 from disco.profile import Numeric, Treatment
 
 DOSE_STEPS = 4
-DOSE_MARGIN = 0.1  # of the trained range
 
 
 class TreatmentCoder:

@@ -7,19 +7,12 @@ from pyspark.sql import functions as F
 from disco import columns
 from disco.config import Config
 
-CONTROL = "control"
 NEAR = 0.1  # of the span of the offers, in every part of the dose
-
-
-def offered_doses(config: Config) -> dict[str, tuple[float, ...]]:
-    """Each arm's dose, the control first."""
-    doses = {CONTROL: config.exposures.control, **(config.offers or {})}
-    return {arm: tuple(np.atleast_1d(dose).astype(float).tolist()) for arm, dose in doses.items()}
 
 
 def nearest_offer(config: Config) -> Column:
     """The closest arm's label, or null when none is near."""
-    doses = offered_doses(config)
+    doses = config.doses
     table = np.array(list(doses.values()))
     # Where all offers agree on a part, it has no span, and its size sets the scale.
     scales = [float(np.ptp(part) or abs(part[0]) or 1) for part in table.T]

@@ -60,7 +60,7 @@ def prepare(spark: SparkSession, config: Config, as_of: date, folder: Path) -> P
 
     files = math.ceil((counts.training + counts.holdout + 1) * (len(config.features) + 10) / CELLS_PER_FILE)
     exposures = _save(_exposures(logged, config, files), folder / "exposures")
-    latest = _save(_latest(logged, config), folder / "latest")
+    _save(_latest(logged, config), folder / "latest")
     profile = describe_training(exposures, config, inputs.categorical, counts)
     # pandas reads whole numbers with gaps as floats.
     gappy = [f.name for f in (profile.features if profile else ()) if f.missing]
@@ -77,7 +77,6 @@ def prepare(spark: SparkSession, config: Config, as_of: date, folder: Path) -> P
         logged_rows=counts.logged,
         training_rows=counts.training,
         holdout_rows=counts.holdout,
-        latest_rows=latest.count(),
         population_rows=population.count(),
         left_out=tuple(
             LeftOut(table=t, reason=why, rows=rows) for (t, why), rows in left_out.items() if rows
@@ -109,6 +108,8 @@ def _log(inputs: Inputs, events: DataFrame | None, config: Config, today: float)
     }
     if inputs.users:
         snapshots = timeline.of_exposed(timeline.up_to(inputs.users, today), inputs.exposures)
+        if config.users and config.users.eligible:  # who was eligible then does not matter to training
+            snapshots = _with_notes_on(snapshots, [section.user_id, config.users.time, *config.features])
         rows = timeline.with_snapshots(rows, snapshots, config.features)
         reasons[Reason.UNKNOWN_USER] = ~F.col(timeline.KNOWN_USER)
         reasons[Reason.NO_SNAPSHOT] = ~F.col(timeline.HAS_SNAPSHOT)
@@ -132,12 +133,15 @@ def _users_tonight(users: DataFrame, today: float, folder: Path) -> tuple[DataFr
 
 def _users_of(logged: DataFrame, config: Config, today: float) -> DataFrame:
     """Without a users table, each user is scored as they were at their last exposure, finished or not."""
-    # A fault in the arm or the outcome does not matter to scoring. A note with no column is on the whole row.
-    matter = ["", config.exposures.user_id or "", *config.features]
-    unreadable = F.filter(columns.UNREADABLE, lambda note: note["column"].isin(matter))
-    return _last_exposures(timeline.up_to(logged, today), config).withColumns(
-        {columns.ELIGIBLE: F.lit(True), columns.UNREADABLE: F.when(F.size(unreadable) > 0, unreadable)}
-    )
+    users = _last_exposures(timeline.up_to(logged, today), config).withColumn(columns.ELIGIBLE, F.lit(True))
+    # A fault in the arm or the outcome does not matter to scoring.
+    return _with_notes_on(users, [config.exposures.user_id, *config.features])
+
+
+def _with_notes_on(rows: DataFrame, names: list[str | None]) -> DataFrame:
+    """Forgets unreadable cells in other columns. A note with no column is on the whole row, and stays."""
+    notes = F.filter(columns.UNREADABLE, lambda note: note["column"].isin("", *filter(None, names)))
+    return rows.withColumn(columns.UNREADABLE, F.when(F.size(notes) > 0, notes))
 
 
 def _exposures(logged: DataFrame, config: Config, files: int) -> DataFrame:

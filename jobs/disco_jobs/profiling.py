@@ -15,7 +15,6 @@ from disco.limits import MAX_ARMS
 from disco.preparation import Reason
 from disco.profile import Profile, Treatment, describe_features, describe_numbers, describe_outcome
 from disco.spark_text import in_sample
-from disco_jobs.offers import offered_doses
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ def count_rows(logged: DataFrame, config: Config) -> Counts:
             f"exposures: column {config.exposures.treatment_columns[0]!r} has more than {MAX_ARMS} arms, "
             f"such as {', '.join(map(repr, labels[:3]))}. For a numeric treatment, name the [offers]."
         )
-    order = offered_doses(config) if config.offers else [_control(config, labels), *labels]
+    order = config.doses or [_control(config, labels), *labels]
     return Counts(left_out, holdout, arms.total(), {label: arms[label] for label in order})
 
 
@@ -66,7 +65,6 @@ def describe_training(
         F.min(outcome).alias("lowest"),
         F.every(outcome.isin(0, 1)).alias("binary"),
         F.count_if(outcome == 0).alias("zeros"),
-        F.count(columns.NEXT_OUTCOME).alias("pairs"),
     ).collect()
     if exact.lowest is None or not np.isfinite(exact.lowest):
         return None
@@ -78,14 +76,13 @@ def describe_training(
     names, arms = config.exposures.treatment_columns, tuple(counts.arms)
     if config.offers:
         doses = (describe_numbers(name, sample[columns.dose(i)].to_numpy()) for i, name in enumerate(names))
-        offers = tuple(offered_doses(config).values())
+        offers = tuple(config.doses.values())
         treatment = Treatment(columns=names, arms=arms, doses=tuple(doses), offers=offers)
     else:
         shares = tuple(rows / counts.training for rows in counts.arms.values())
         treatment = Treatment(columns=names, arms=arms, shares=shares)
     return Profile(
         rows=counts.training,
-        pairs=exact.pairs,
         features=describe_features(sample, config.features, categorical),
         treatment=treatment,
         outcome=describe_outcome(

@@ -18,6 +18,11 @@ from disco.errors import DiscoError
 from disco_jobs.files import data_files
 
 OLDEST_JAVA = 17
+# The JVM can only be given its own options, and what it must download, when it is launched.
+SECRET = re.compile(
+    r"(?i)^(?!spark\.(driver\.\w*JavaOptions|jars))"
+    r"([^=]*(secret|token|credential|[._]key\b)|.*(password|pwd=|://[^/@]*:[^/@]*@))"
+)
 
 # Results depend on these, so `[spark.conf]` cannot change them.
 FIXED = {
@@ -70,10 +75,13 @@ def spark_session(config: Config, log: Path) -> Iterator[SparkSession]:
     require_java()
     if config.spark.master is None:
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
-    conf = SparkConf(loadDefaults=False).setAll(list(_settings(config).items()))
+    settings = _settings(config).items()
+    # What the JVM is launched with shows in the machine's list of processes, so secrets follow later.
+    public = [(key, value) for key, value in settings if not SECRET.search(f"{key}={value}")]
+    launch, conf = (SparkConf(loadDefaults=False).setAll(list(pairs)) for pairs in (public, settings))
     with log.open("ab") as output:
         try:
-            gateway = launch_gateway(conf, popen_kwargs={"stdout": output, "stderr": output})  # type: ignore[no-untyped-call]
+            gateway = launch_gateway(launch, popen_kwargs={"stdout": output, "stderr": output})  # type: ignore[no-untyped-call]
         except RuntimeError:
             raise DiscoError("Spark's JVM did not start. The log has its output.") from None
     try:

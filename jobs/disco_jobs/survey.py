@@ -32,6 +32,7 @@ def survey_numbers(table: RawTable, names: Sequence[str], labels: Collection[str
     point, comma = spelling.is_number(text, "."), spelling.is_number(text, ",")
     # A lone 1.234 is a fraction unless the file has the separator that goes with decimal commas.
     two_ways = point & comma & text.rlike("[.,]" if table.delimiter == ";" else ",")
+    is_label = F.col("position").isin([position for position, name in enumerate(names) if name in labels])
     columns = (
         table.rows.filter(F.col(RAGGED).isNull())
         .select(F.posexplode(F.array(*map(quoted, names))).alias("position", "text"))
@@ -39,6 +40,8 @@ def survey_numbers(table: RawTable, names: Sequence[str], labels: Collection[str
         .groupBy("position")
         .agg(
             F.when(F.avg(text.rlike(spelling.NUMBER_LIKE).cast("int")) < 0.5, "string")
+            # As a number, the code 01234 would reach the registered model as another label.
+            .when(is_label & F.some(text.rlike(r"^0\d")), "string")
             .when(F.every(F.lower(text).isin("true", "false")), "boolean")
             .when(F.every(text.rlike(r"^[-+]?\d+$")), "long")
             .otherwise("double")

@@ -1,6 +1,6 @@
 """Streams Parquet through a function on Ray Data."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import ray.data
 from ray.data.block import BlockMetadata
 
+from disco.columns import PREFIX
 from disco.errors import DiscoError
 
 BatchFunction = Callable[[pa.Table], pa.Table]
@@ -49,6 +50,12 @@ def read(folder: Path, columns: Sequence[str] | None = None, cpus: float = 1) ->
         ParquetFiles(files, columns), override_num_blocks=len(files), num_cpus=cpus
     )
     return rows
+
+
+def columns_with(folder: Path, features: Collection[str]) -> list[str]:
+    """A prepared table's own columns, and these of its features."""
+    names = pq.read_schema(parquet_files(folder)[0]).names
+    return [name for name in names if name in features or name.startswith(PREFIX)]
 
 
 def count_rows(folder: Path) -> int:

@@ -24,6 +24,12 @@ AsOf = Annotated[
     datetime | None,
     typer.Option(formats=["%Y-%m-%d"], metavar="DATE", help="The night to run.", show_default="today in UTC"),
 ]
+SameInput = Annotated[
+    bool,
+    typer.Option(
+        "--same-input", help="Keep to the tables that this night has prepared, even if the input changed."
+    ),
+]
 STAGES = "Stages (each runs the earlier ones that it needs)"
 
 
@@ -40,13 +46,13 @@ def _day(as_of: datetime | None) -> date:
     return (as_of or datetime.now(UTC)).date()
 
 
-def _publish(file: Path, as_of: datetime | None, command: str) -> None:
+def _publish(file: Path, as_of: datetime | None, command: str, same_input: bool = False) -> None:
     config = _load(file)
     from disco_pipelines.night import commands
     from disco_pipelines.terminal.summary import summary
 
     try:
-        with commands.open_night(config, _day(as_of), command) as night:
+        with commands.open_night(config, _day(as_of), command, same_input) as night:
             manifest = commands.run(night) if command == "run" else commands.publish(night)
     except commands.PublishedWithoutTraining as error:
         print(f"\n{summary(error.manifest, Path(config.output))}\n", flush=True)
@@ -54,11 +60,11 @@ def _publish(file: Path, as_of: datetime | None, command: str) -> None:
     print(f"\n{summary(manifest, Path(config.output))}")
 
 
-def _stage(name: str, file: Path, as_of: datetime | None, **options: bool) -> None:
+def _stage(name: str, file: Path, as_of: datetime | None, same_input: bool, **options: bool) -> None:
     config = _load(file)
     from disco_pipelines.night import commands
 
-    with commands.open_night(config, _day(as_of), name) as night:
+    with commands.open_night(config, _day(as_of), name, same_input) as night:
         commands.STAGES[name](night, **options)
     if name not in night.display.shown:
         print(f"{name}: nothing to do for {night.as_of}.")
@@ -66,8 +72,8 @@ def _stage(name: str, file: Path, as_of: datetime | None, **options: bool) -> No
 
 def _add_stage(name: str, description: str) -> None:
     @app.command(name, help=description, rich_help_panel=STAGES)
-    def command(config: ConfigFile, as_of: AsOf = None) -> None:
-        _stage(name, config, as_of)
+    def command(config: ConfigFile, as_of: AsOf = None, same_input: SameInput = False) -> None:
+        _stage(name, config, as_of, same_input)
 
 
 @app.command()
@@ -107,10 +113,12 @@ _add_stage("evaluate", "Measure the challenger and the champion on held-out user
 def promote(
     config: ConfigFile,
     as_of: AsOf = None,
+    same_input: SameInput = False,
     force: Annotated[bool, typer.Option("--force", help="Override the gate, and record that.")] = False,
 ) -> None:
     """Make the challenger the champion, if it has earned that."""
-    _stage("promote", config, as_of, force=force)
+    # What is forced through must be the model that was judged, not one trained on newer input.
+    _stage("promote", config, as_of, same_input or force, force=force)
 
 
 _add_stage("score", "Score every user with the champion, on Ray Data.")
@@ -118,9 +126,9 @@ _add_stage("allocate", "Give each user an arm, within the budget.")
 
 
 @app.command(rich_help_panel=STAGES)
-def publish(config: ConfigFile, as_of: AsOf = None) -> None:
+def publish(config: ConfigFile, as_of: AsOf = None, same_input: SameInput = False) -> None:
     """Publish the tables and the report, and point latest.json at them."""
-    _publish(config, as_of, "publish")
+    _publish(config, as_of, "publish", same_input)
 
 
 @app.command()

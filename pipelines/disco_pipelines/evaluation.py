@@ -31,8 +31,7 @@ def evaluate(
     """`same_split` says that the champion held out users by tonight's rule, and so has seen none of them."""
     prepared = ds.dataset([str(file) for file in batches.parquet_files(exposures)])
     used = {name for model in (challenger, champion) if model for name in model.used_features}
-    needed = [name for name in prepared.schema.names if name in used or name.startswith(columns.PREFIX)]
-    needed = [name for name in needed if name != columns.USER_ID]
+    needed = [name for name in batches.columns_with(exposures, used) if name != columns.USER_ID]
     evaluator = Evaluator(
         challenger,
         champion,

@@ -1,6 +1,5 @@
 """Streams the prepared tables through a model into `scores` and `counterfactuals`."""
 
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date
@@ -11,18 +10,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import ray
-import torch
 
 from disco import columns
 from disco.config.engines import Device
-from disco.errors import ConfigError, DiscoError
+from disco.errors import DiscoError
 from disco.model.api import DiscoModel
 from disco.model.published import counterfactual_columns, score_columns
 from disco_pipelines import batches
-
-# Estimates: the GPU actors' start-up, and the rate at which columns reach one.
-GPU_START_SECONDS = 8
-GPU_ROWS_PER_SECOND = 3e6
+from disco_pipelines.scoring_device import gpus_for
 
 
 @dataclass(frozen=True)
@@ -36,10 +31,13 @@ class Scorer:
 
     def write_scores(self, population: Path, target: Path, device: Device = "auto") -> int:
         needed = [columns.USER_ID, columns.ELIGIBLE, *load_model(self.model).used_features]
-        return batches.map_parquet(population, needed, self.scores, target, self._gpus(population, device))
+        gpus = gpus_for(self.scores, population, device)
+        return batches.map_parquet(population, needed, self.scores, target, gpus)
 
     def write_counterfactuals(self, latest: Path, target: Path, device: Device = "auto") -> int:
-        return batches.map_parquet(latest, None, self.counterfactuals, target, self._gpus(latest, device))
+        needed = batches.columns_with(latest, load_model(self.model).used_features)
+        gpus = gpus_for(self.counterfactuals, latest, device)
+        return batches.map_parquet(latest, needed, self.counterfactuals, target, gpus)
 
     def scores(self, users: pa.Table) -> pa.Table:
         scores = score_columns(self._worker_model(), users)
@@ -63,34 +61,6 @@ class Scorer:
 
     def _worker_model(self) -> DiscoModel:
         return load_model(self.model, "cuda" if ray.get_gpu_ids() else "cpu")
-
-    def _gpus(self, source: Path, device: Device) -> int:
-        resources = ray.cluster_resources()
-        gpus = int(resources.get("GPU", 0))
-        if device == "gpu" and not gpus:
-            raise ConfigError("[score] asks for a GPU, and Ray has none.")
-        if device == "auto" and gpus:
-            rows, cpus = batches.count_rows(source), max(resources.get("CPU", 0), 1)
-            return gpus if gpus_are_faster(rows, self._rows_per_core_second(source), cpus, gpus) else 0
-        return gpus if device == "gpu" else 0
-
-    def _rows_per_core_second(self, source: Path) -> float:
-        model = load_model(self.model)
-        sample = next(
-            batch for file in batches.parquet_files(source) for batch in batches.read_file(file, None)
-        )
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)
-        model.outcomes(sample.slice(0, 100))  # the first call pays for set-up
-        started = time.perf_counter()
-        model.outcomes(sample)
-        torch.set_num_threads(threads)
-        return len(sample) / (time.perf_counter() - started)
-
-
-def gpus_are_faster(rows: int, rows_per_core_second: float, cpus: float, gpus: int) -> bool:
-    """Reading and writing cost the same either way, so only the model's own time is compared."""
-    return GPU_START_SECONDS + rows / (gpus * GPU_ROWS_PER_SECOND) < rows / (cpus * rows_per_core_second)
 
 
 @lru_cache(maxsize=4)

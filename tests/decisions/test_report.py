@@ -12,7 +12,7 @@ from disco.checks import Check, GateResult
 from disco.decisions.promotion import decide
 from disco.drift import Drift
 from disco.preparation import LeftOut
-from disco_pipelines.report import render, uplift_figures
+from disco_pipelines.report import cautions, render, uplift_figures
 from tests.decisions.world import (
     PROFILE,
     TONIGHT,
@@ -49,7 +49,7 @@ def page_for(evaluation, config=None, **changes) -> str:
         "evaluation": evaluation,
         "decision": decision,
         "allocation": allocated(scores, config)[1] if config.budget and "allocation" not in changes else None,
-        "gate": None,
+        "gate": GateResult(checks=()),
         "left_out": (),
     }
     return render(**night | changes)
@@ -88,9 +88,16 @@ def test_without_a_budget_the_headline_says_whether_targeting_beats_one_offer_fo
 def test_a_list_that_did_measurable_harm_is_not_recommended():
     config = config_with(**BUDGET)
     harmful = experiment(2, users=30_000, rates=lambda rows: 0.8 - truth(rows))
-    page = words(page_for(evaluated(harmful, budget=config.budget), config, promoted=True))
+    evaluation = evaluated(harmful, budget=config.budget)
+    page = words(page_for(evaluation, config, promoted=True))
     assert "<h1>Hold tonight's list" in page
     assert "badly calibrated" in page
+
+    _, allocation = allocated(scores_of(truth(people(np.random.default_rng(0), 5_000))), config)
+    hold, fault, *_ = cautions(evaluation, True, allocation)
+    assert hold.startswith("Hold tonight's list")
+    assert "badly calibrated" in fault
+    assert cautions(evaluated(experiment(2), budget=config.budget), True, allocation) == ()
 
 
 def test_a_losing_challenger_is_not_the_model_described():

@@ -63,7 +63,6 @@ def profile_of(table: pa.Table, arms=ARMS) -> Profile:
     binary, zeros = bool(np.isin(outcome, (0, 1)).all()), float((outcome == 0).mean())
     return Profile(
         rows=len(table),
-        pairs=0,
         features=describe_features(table.select(FEATURES).to_pandas(), FEATURES, ["city"]),
         treatment=Treatment(columns=("coupon",), arms=arms, shares=(1 / len(arms),) * len(arms)),
         outcome=describe_outcome("retained", outcome, lowest=outcome.min(), binary=binary, zeros=zeros),

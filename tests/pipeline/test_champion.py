@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.pipeline.driving import FIRST_NIGHT, USERS, Project, stages_in
+from tests.pipeline.driving import FIRST_NIGHT, STAGES, USERS, Project, stages_in
 
 pytestmark = pytest.mark.slow
 
@@ -28,18 +28,33 @@ def test_a_losing_challenger_can_be_forced_through_and_rolled_back(project):
     )
     assert weak.client.get_model_version_by_alias(weak.name, "challenger").tags["decision"] == "rejected"
 
-    weak.disco("promote", "--force", as_of=TONIGHT)
+    (weak.output / "users.parquet").touch()  # as if another team had written to it since
+    assert stages_in(weak.disco("promote", "--force", as_of=TONIGHT)) == ["promote"]
     assert (weak.champion.version, weak.champion.tags["decision"]) == (2, "forced")
     assert "Overridden" in weak.champion.tags["reasons"]
-    assert stages_in(weak.disco("publish", as_of=TONIGHT)) == ["score", "allocate", "publish"]
+    assert stages_in(weak.disco("publish", "--same-input", as_of=TONIGHT)) == ["score", "allocate", "publish"]
     assert set(weak.table("scores")["model_version"]) == {2}
 
     weak.disco("rollback")
     assert weak.champion.version == 1
-    assert stages_in(weak.disco("run", as_of=TONIGHT)) == ["publish"]
+    assert stages_in(weak.disco("publish", "--same-input", as_of=TONIGHT)) == ["publish"]
     assert set(weak.table("scores")["model_version"]) == {1}
     assert "rolled back" in weak.latest["reasons"][0]
     assert "no earlier champion" in weak.disco("rollback", expect=1)
+    assert stages_in(weak.disco("prepare", as_of=TONIGHT)) == ["prepare"]
+
+
+def test_allowing_a_check_needs_no_new_tables_and_a_rollback_checks_drift_again(project):
+    users = pd.read_parquet(project.output / "users.parquet")
+    users.assign(orders_90d=users["orders_90d"] * 1000).to_parquet(project.output / "users.parquet")
+    assert "drift:orders_90d" in project.disco("validate", as_of=TONIGHT, expect=3)
+    allowed = project.variant("[train]", '[gate]\nallow = ["drift"]\n[train]')
+    assert stages_in(allowed.disco("promote", "--force", as_of=TONIGHT)) == STAGES[1:5]
+
+    tomorrow = TONIGHT + timedelta(days=1)
+    project.disco("validate", as_of=tomorrow)
+    project.disco("rollback")
+    assert "drift:orders_90d" in project.disco("score", as_of=tomorrow, expect=3)
 
 
 def test_the_champion_scores_when_the_exposures_are_refused(project):

@@ -84,6 +84,13 @@ def is_under_way(project: Project, stage: str) -> bool:
     )
 
 
+def is_agent(process: psutil.Process) -> bool:
+    """Ray's agents write no results, and take a minute to see that their node is gone."""
+    with suppress(psutil.NoSuchProcess):
+        return "agent" in " ".join(process.cmdline()[:3]).lower()
+    return False
+
+
 def assert_all_end(processes: list[psutil.Process]) -> None:
     deadline = time.monotonic() + 120
     for process in processes:
@@ -103,13 +110,13 @@ def assert_published(project: Project, as_of: date, version: int) -> None:
 
 
 def test_a_driver_killed_in_each_stage_leaves_the_last_result_and_resumes(project):
-    before = project.published_files()
+    before, engines = project.published_files(), []
     for stage in STAGES:
         with running(project, TONIGHT) as driver:
             wait_for(driver, lambda stage=stage: is_under_way(project, stage), pause=0.005)
-            engines = driver.children(recursive=True)
+            engines += driver.children(recursive=True)
             driver.kill()
-        assert_all_end(engines)
+        assert_all_end([process for process in engines if not is_agent(process)])
         assert stages_started(project)[-1] == stage
         assert project.published_files() == before
         assert_published(project, FIRST_NIGHT, version=1)
@@ -121,6 +128,7 @@ def test_a_driver_killed_in_each_stage_leaves_the_last_result_and_resumes(projec
     assert_published(project, TONIGHT, version=2)
     assert len(project.client.search_model_versions()) == 2
     assert project.champion.tags["replaces"] == "1"
+    assert_all_end(engines)
 
 
 def test_killed_workers_are_replaced_and_a_failed_write_is_survived(project):

@@ -8,7 +8,7 @@ from disco import DiscoModel, columns
 from disco.config import load_config
 from disco.preparation import Preparation
 from disco.simulate.platform import true_uplift
-from disco_pipelines.scoring import gpus_are_faster
+from disco_pipelines.scoring_device import gpus_are_faster
 from disco_pipelines.training import ROUNDS_PER_CHECKPOINT, TrainingJob, worker_of
 from tests.pipeline.driving import FIRST_NIGHT, Project
 
@@ -21,9 +21,9 @@ def test_workers_get_even_shares_of_users_whose_hashes_agree_in_their_low_bits()
 
 
 def test_gpus_score_only_large_jobs_where_cores_are_few():
-    assert not gpus_are_faster(rows=48_000_000, rows_per_core_second=550_000, cpus=16, gpus=1)
-    assert not gpus_are_faster(rows=1_000_000, rows_per_core_second=550_000, cpus=2, gpus=1)
-    assert gpus_are_faster(rows=500_000_000, rows_per_core_second=550_000, cpus=4, gpus=4)
+    assert not gpus_are_faster(rows=48_000_000, core_rate=550_000, cpus=16, gpus=1)
+    assert not gpus_are_faster(rows=1_000_000, core_rate=550_000, cpus=2, gpus=1)
+    assert gpus_are_faster(rows=500_000_000, core_rate=550_000, cpus=4, gpus=4)
 
 
 @pytest.mark.slow

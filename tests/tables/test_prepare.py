@@ -53,7 +53,10 @@ def test_without_ids_a_row_keeps_its_side_when_the_file_is_reordered_or_grows(ni
 def test_repeated_exposures_without_times_give_the_same_tables_in_any_order(night):
     rows = experiment().assign(user_id=np.arange(600) // 3)
     prepared = night(rows)
-    assert (prepared.preparation.population_rows, prepared.preparation.profile.pairs) == (200, 0)
+    assert (prepared.preparation.population_rows, prepared.table("exposures").next_outcome.count()) == (
+        200,
+        0,
+    )
     assert_same_tables(prepared, night(rows[::-1]))
 
 
@@ -145,3 +148,14 @@ def test_hillstrom_and_notifications_pass_as_they_stand(night, public_data):
     twice = rows[(rows.arm != "none") & rows.next_arm.isin(["new", "standard"])]
     assert twice.outcome.value_counts().to_dict() == {0: 3140, 1: 466}
     assert trial.failed == set()
+
+
+def test_codes_with_leading_zeros_are_text_to_the_registered_model(night, tmp_path):
+    rows = experiment()
+    rows.assign(postcode=["01234", "56789"] * 300, zone=[1, 20] * 300).to_csv(
+        tmp_path / "log.csv", index=False
+    )
+    codes = ["postcode", "zone"]
+    prepared = night(tmp_path / "log.csv", features=codes, top={"categorical": codes})
+    assert prepared.preparation.feature_types == {"postcode": "string", "zone": "long"}
+    assert set(prepared.preparation.profile.features[0].shares) == {"01234", "56789"}

@@ -14,9 +14,14 @@ from disco_jobs.session import spark_session
 from tests.tables.nights import config_for
 
 for _ in range(2):
-    with spark_session(config_for("unused", "unused"), Path(sys.argv[1])) as spark:
+    secrets = {"spark.hadoop.fs.s3a.secret.key": "hush", "spark.sql.catalog.c.url": "jdbc:x://me:hush@db"}
+    config = config_for("unused", "unused", top={"spark": {"conf": secrets}})
+    with spark_session(config, Path(sys.argv[1])) as spark:
         assert spark.range(3).toArrow().num_rows == 3
         [jvm] = psutil.Process().children()
+        assert "hush" not in str(jvm.cmdline()) and "spark.ui.enabled=false" in jvm.cmdline()
+        assert {key: spark.conf.get(key) for key in secrets} == secrets
+        assert spark._jsc.hadoopConfiguration().get("fs.s3a.secret.key") == "hush"
         hosts = {end.ip for each in jvm.net_connections() for end in (each.laddr, each.raddr) if end}
         assert {host.removeprefix("::ffff:") for host in hosts} == {"127.0.0.1"}, hosts
     assert psutil.Process().children() == []

@@ -97,7 +97,7 @@ def test_the_next_exposure_is_the_first_after_the_outcome_window(dated):
     found = prepared.by_user("exposures")
     assert found.next_arm.fillna("").tolist() == ["".join(row.coupon) for row in following]
     assert found.next_outcome.fillna(-1).tolist() == [max(row.retained, default=-1) for row in following]
-    assert prepared.preparation.profile.pairs == found.next_outcome[~found.holdout].count() > 0
+    assert found.next_outcome[~found.holdout].count() > 0
 
 
 def test_a_backfill_gives_what_that_night_gave_whatever_the_layout(night, dated, tmp_path):
@@ -175,3 +175,14 @@ def test_with_day_numbers_the_last_day_stands_for_tonight(night):
 def test_day_numbers_are_not_compared_with_dates(night):
     with pytest.raises(DataError, match="'at' holds day numbers, but users column 'at' holds dates"):
         night(experiment().assign(at=3), (experiment(), {"time": "at"}), time="at")
+
+
+def test_eligibility_that_old_snapshots_lack_does_not_stop_training(night):
+    rows = experiment()
+    old = rows[["user_id", "spend", "city"]].assign(taken=day("03-01"), opted_in=None)
+    users = pd.concat([old, old.assign(taken=day("03-30"), opted_in=True)])
+    prepared = night(
+        rows.drop(columns=["spend", "city"]), (users, {"time": "taken", "eligible": "opted_in"}), time="at"
+    )
+    assert prepared.failed == set()
+    assert prepared.table("population").eligible.all()

@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 from disco import columns
 from disco.checks import Check, Stage
 from disco.config import Config
-from disco.limits import MAX_CATEGORY_LEVELS, MIN_ROWS_PER_ARM
+from disco.limits import DOSE_MARGIN, MAX_CATEGORY_LEVELS, MIN_ROWS_PER_ARM
 from disco.preparation import Preparation, Reason
 from disco.profile import Profile
 from disco.spark_text import quoted
@@ -66,7 +66,7 @@ def check_offers(preparation: Preparation, profile: Profile) -> Iterator[Check]:
     for arm, offer in zip(treatment.arms, treatment.offers, strict=True):
         for dose, logged in zip(offer, treatment.doses, strict=True):
             low, high = logged.quantile(0), logged.quantile(1)
-            margin = 0.1 * (high - low)
+            margin = DOSE_MARGIN * (high - low)
             fault = (
                 f"{arm!r} has {logged.name} = {dose:g}, but the logged doses run from {low:g} to {high:g}."
             )

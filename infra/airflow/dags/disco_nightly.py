@@ -12,10 +12,12 @@ from airflow.sdk import DAG, CronTriggerTimetable, chain
 
 
 def stage(name: str, trigger_rule: str = "all_success") -> BashOperator:
+    # Other teams' tables may grow during the night, which must not send a later task back to the start.
+    same_input = "" if name == "prepare" else " --same-input"
     return BashOperator(
         task_id=name,
         # The values travel in the environment, so that the shell never reads them as code.
-        bash_command=f'exec "$DISCO" {name} "$CONFIG" --as-of "$AS_OF"',
+        bash_command=f'exec "$DISCO" {name} "$CONFIG" --as-of "$AS_OF"{same_input}',
         env={
             "DISCO": "{{ var.value.get('disco_command', 'disco') }}",
             "CONFIG": "{{ var.value.disco_config }}",

@@ -117,7 +117,7 @@ def promote(night: Night, force: bool = False) -> Decision:
         return challenger.decision
     champion, evaluation = opponent(night, challenger), evaluate(night)
     with _attempt(night, "promote"), night.display.stage("promote") as line:
-        age = (night.as_of - champion.as_of).days if champion else None
+        age = abs(night.as_of - champion.as_of).days if champion else None
         decision = challenger.decision or decide(evaluation, age, night.config.promotion)
         forced = force and not decision.promote
         if forced:

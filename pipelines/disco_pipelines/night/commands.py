@@ -35,12 +35,12 @@ class PublishedWithoutTraining(DiscoError):
 
 
 @contextmanager
-def open_night(config: Config, as_of: date, command: str) -> Iterator[Night]:
+def open_night(config: Config, as_of: date, command: str, same_input: bool) -> Iterator[Night]:
     output = Path(config.output)
     log = output / "logs" / f"{as_of}.log"
     with exclusive(output), recorded(output, as_of, command), engine_output_to(log) as display:
         try:
-            with Night(config, as_of, display) as night:
+            with Night(config, as_of, display, same_input) as night:
                 yield night
         except DiscoError:
             raise

@@ -11,7 +11,7 @@ from disco.config import Config
 from disco_pipelines.engines import ray_session
 from disco_pipelines.night import publishing
 from disco_pipelines.night.inputs import catalog_digest, files_digest
-from disco_pipelines.night.workspace import digest, fresh_folder
+from disco_pipelines.night.workspace import RECORD, digest, fresh_folder
 from disco_pipelines.registry.tracking import Run
 from disco_pipelines.registry.versions import Registry, Version
 from disco_pipelines.terminal.display import Display
@@ -19,7 +19,7 @@ from disco_pipelines.terminal.display import Display
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
-MODEL_SECTIONS = {"name", "model", "train", "promotion"}
+MODEL_SECTIONS = {"name", "gate", "model", "train", "promotion"}
 RESULT_SECTIONS = {"budget", "score"}
 ADDRESSES = {"output", "ray", "mlflow"}
 
@@ -31,8 +31,9 @@ def today() -> date:
 class Night:
     """Each fingerprint covers what its stages read, so that a new budget, say, needs no new model."""
 
-    def __init__(self, config: Config, as_of: date, display: Display) -> None:
-        self.config, self.as_of, self.display = config, as_of, display
+    def __init__(self, config: Config, as_of: date, display: Display, same_input: bool = False) -> None:
+        """With `same_input`, tables that are already prepared stay in use if the input changes."""
+        self.config, self.as_of, self.display, self.same_input = config, as_of, display, same_input
         self.output = Path(config.output)
         self._engine = ExitStack()
         self._spark: SparkSession | None = None
@@ -65,12 +66,16 @@ class Night:
 
     @cached_property
     def data_fingerprint(self) -> str:
-        settings = self.config.model_dump(exclude=MODEL_SECTIONS | RESULT_SECTIONS | ADDRESSES)
+        sections = self.config.model_dump(exclude=MODEL_SECTIONS | RESULT_SECTIONS | ADDRESSES)
+        settings = digest(version("discomodel"), self.as_of, sections)
+        prepared = next(self.output.glob(f"work/{self.as_of}-{settings}*/prepare/{RECORD}"), None)
+        if self.same_input and prepared:
+            return prepared.parents[1].name.removeprefix(f"{self.as_of}-")
         inputs = [
             files_digest(source.path) if source.path else catalog_digest(self.spark(), str(source.table))
             for source in self.config.sources
         ]
-        return digest(version("discomodel"), self.as_of, settings, inputs)
+        return settings + digest(inputs)
 
     @cached_property
     def model_fingerprint(self) -> str:

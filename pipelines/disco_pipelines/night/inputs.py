@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from disco.errors import ConfigError
 from disco.spark_text import quoted
 from disco_jobs.files import data_files
 from disco_pipelines.night.workspace import digest
@@ -21,12 +20,10 @@ def files_digest(path: str) -> str:
 
 def catalog_digest(spark: "SparkSession", table: str) -> str:
     """Reads the whole table: a view, or a table with deleted rows, can change while its files do not."""
-    from pyspark.errors import AnalysisException
     from pyspark.sql import functions as F
 
-    try:
-        rows = spark.read.table(table)
-    except AnalysisException as error:
-        raise ConfigError(error.getMessage().splitlines()[0]) from None
+    from disco_jobs.sources import catalog_table
+
+    rows = catalog_table(spark, table)
     row_hash = F.xxhash64(F.struct(*map(quoted, rows.columns)).cast("string"))
     return digest(rows.schema.simpleString(), rows.agg(F.sum(row_hash.cast("decimal(38, 0)"))).first())

@@ -53,7 +53,7 @@ def _usable_model(night: Night) -> Version:
 
 
 def _score_folder(night: Night, model: Version) -> Path:
-    return night.folder("score", model.source, night.config.score.device)
+    return night.folder("score", model.source, night.config.score.device, night.config.gate)
 
 
 def _allocate_folder(night: Night, model: Version) -> Path:
@@ -136,7 +136,7 @@ def publish(night: Night) -> Manifest:
     warnings = scoring.warnings if decision else (_why_no_challenger(night), *scoring.warnings)
 
     with night.display.stage("publish") as line:
-        from disco_pipelines.report import render
+        from disco_pipelines.report import cautions, render
         from disco_pipelines.scoring import load_model
 
         loaded = load_model(night.saved_model(model))
@@ -166,7 +166,7 @@ def publish(night: Night) -> Manifest:
             promoted=promoted,
             challenger_version=judged,
             reasons=decision.reasons if decision else (),
-            warnings=warnings,
+            warnings=(*warnings, *cautions(evaluation, promoted, allocation)),
             notices=tuple(gate(night).notices),
             report=f"{folder}/{publishing.REPORT}",
             tables={name: f"{folder}/{name}" for name in tables},

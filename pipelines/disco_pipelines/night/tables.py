@@ -6,12 +6,19 @@ done. Each imports its engine late, so that a command pays only for the engines 
 
 from pathlib import Path
 
+from pydantic import BaseModel
+
 from disco.checks import GateResult
 from disco.errors import DataError
 from disco.preparation import Preparation
 from disco.profile import Profile
 from disco_pipelines.night.context import Night
 from disco_pipelines.night.workspace import once, remove_older_work
+
+
+class Validation(BaseModel):
+    result: GateResult
+    champion: int  # the version that drift was measured against, or 0
 
 
 def prepare(night: Night) -> Preparation:
@@ -31,21 +38,25 @@ def prepare(night: Night) -> Preparation:
 
 def gate(night: Night) -> GateResult:
     """What validation found. It stops the night if the users to score are at fault."""
-    prepared = prepare(night)
+    prepared, champion = prepare(night), night.champion()
 
-    def work(_: Path) -> GateResult:
+    def work(_: Path) -> Validation:
         with night.display.stage("validate") as line:
             from disco_validation.gate import validate as validate_tables
 
-            result = validate_tables(night.spark(), night.config, night.prepared, prepared, _champions(night))
-            night.run.log_text("validation.json", result.model_dump_json(indent=2))
+            trained_on = night.registry.profile(champion) if champion else None
+            result = validate_tables(night.spark(), night.config, night.prepared, prepared, trained_on)
             line.failed = bool(result.training_faults or result.scoring_faults)
-            night.run.tag("validation", "failed" if line.failed else "passed")
             passed = sum(check.passed for check in result.checks)
             line.result = f"{passed} of {len(result.checks)} checks passed"
-            return result
+            return Validation(result=result, champion=champion.number if champion else 0)
 
-    result = once(night.work / "validate", GateResult, work)
+    def holds(validation: Validation) -> bool:
+        """A newer champion trained on these rows. One restored by a rollback needs its own drift check."""
+        return champion is None or champion.number >= validation.champion
+
+    result = once(night.folder("validate", night.config.gate), Validation, work, holds).result
+    night.run.log_validation(result)
     if result.scoring_faults:
         raise _refusal(night, result)
     if night.config.budget and prepared.profile and not result.training_faults:
@@ -60,11 +71,6 @@ def validate(night: Night) -> Profile:
     if result.training_faults or profile is None:
         raise _refusal(night, result)
     return profile
-
-
-def _champions(night: Night) -> Profile | None:
-    champion = night.champion()
-    return night.registry.profile(champion) if champion else None
 
 
 def _refusal(night: Night, result: GateResult) -> DataError:

@@ -18,7 +18,8 @@ from disco.errors import DiscoError
 
 Record = TypeVar("Record", bound=BaseModel)
 
-WORK_FOLDER = re.compile(r"(\d{4}-\d\d-\d\d)-[0-9a-f]{12}")
+WORK_FOLDER = re.compile(r"(\d{4}-\d\d-\d\d)-[0-9a-f]{12,}")
+RECORD = "record.json"
 
 
 def digest(*parts: object) -> str:
@@ -46,12 +47,14 @@ def fresh_folder(folder: Path) -> Path:
     return folder
 
 
-def once(folder: Path, kind: type[Record], work: Callable[[Path], Record]) -> Record:
-    """The folder's record. Without one, `work` starts again in an empty folder."""
-    record = read_record(folder / "record.json", kind)
-    if record is None:
+def once(
+    folder: Path, kind: type[Record], work: Callable[[Path], Record], holds: Callable[[Record], bool] = bool
+) -> Record:
+    """The folder's record. Without one that still `holds`, `work` starts again in an empty folder."""
+    record = read_record(folder / RECORD, kind)
+    if record is None or not holds(record):
         record = work(fresh_folder(folder))
-        write_record(folder / "record.json", record)
+        write_record(folder / RECORD, record)
     return record
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import mlflow
 from mlflow.entities import Metric, Param
 
+from disco.checks import GateResult
 from disco.config import Config
 from disco_pipelines.redaction import redact
 
@@ -37,6 +38,7 @@ class Run:
         tags = {"fingerprint": fingerprint, "as_of": str(as_of)}
         run = found[0] if found else self.client.create_run(experiment, tags=tags, run_name=str(as_of))
         self.id: str = run.info.run_id
+        self._logged_gate: GateResult | None = None
         if not run.data.params:
             settings = _flatten(config.model_dump(include=LOGGED_SETTINGS, exclude_none=True))
             self.client.log_batch(self.id, params=[Param(key, redact(value)) for key, value in settings])
@@ -60,6 +62,12 @@ class Run:
         now = int(time.time() * 1000)
         finite = [Metric(name, value, now, step) for name, value, step in points if math.isfinite(value)]
         self.client.log_batch(self.id, metrics=finite)
+
+    def log_validation(self, result: GateResult) -> None:
+        if result != self._logged_gate:
+            self.log_text("validation.json", result.model_dump_json(indent=2))
+            self.tag("validation", "failed" if result.training_faults or result.scoring_faults else "passed")
+            self._logged_gate = result
 
     def log_text(self, name: str, text: str) -> None:
         self.client.log_text(self.id, text, name)

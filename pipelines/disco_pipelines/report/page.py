@@ -13,7 +13,15 @@ from disco.decisions.records import Allocation, Assessment, Decision, Evaluation
 from disco.preparation import LeftOut
 from disco.profile import Profile
 from disco_pipelines.report import figures
-from disco_pipelines.report.wording import RATIONED_SHARE, Units, number, targeted_spend, verdict
+from disco_pipelines.report.wording import (
+    HOLD,
+    RATIONED_SHARE,
+    Units,
+    does_harm,
+    number,
+    targeted_spend,
+    verdict,
+)
 
 if TYPE_CHECKING:
     from disco.model.findings import Findings
@@ -32,13 +40,12 @@ def render(
     evaluation: Evaluation | None,
     decision: Decision | None,
     allocation: Allocation | None,
-    gate: GateResult | None,
+    gate: GateResult,
     left_out: Sequence[LeftOut],
     warnings: Sequence[str] = (),
 ) -> str:
     """The page describes the model that scored: tonight's challenger if `promoted`, else the champion."""
-    measured = evaluation and (evaluation.challenger if promoted else evaluation.champion)
-    found = measured or Assessment(rows=0)
+    found = _assessment(evaluation, promoted)
     units = Units(profile.outcome.binary)
     shown = [offer for offer in found.offers if offer.effect.measured.known]
     largest = sorted(shown, key=lambda offer: -offer.effect.measured.value)[:CHARTED_OFFERS]
@@ -63,7 +70,7 @@ def render(
         decision=decision,
         allocation=allocation,
         gate=gate,
-        left_out=[each for each in left_out if each.rows],
+        left_out=left_out,
         warnings=warnings,
         found=found,
         units=units,
@@ -74,6 +81,18 @@ def render(
         charted=[offer for offer in shown if offer.label in {each.label for each in largest}],
         strongest=float(np.abs([cell.predicted for cell in cells]).max(initial=1e-12)),
     )
+
+
+def cautions(evaluation: Evaluation | None, promoted: bool, allocation: Allocation | None) -> tuple[str, ...]:
+    """What the holdout says against tonight's result. Programs that spend on it must see this too."""
+    found = _assessment(evaluation, promoted)
+    faults = tuple(f"The model that scored fails a check. {fault}" for fault in found.faults)
+    return (HOLD, *faults) if does_harm(found.policy, allocation) else faults
+
+
+def _assessment(evaluation: Evaluation | None, promoted: bool) -> Assessment:
+    measured = evaluation and (evaluation.challenger if promoted else evaluation.champion)
+    return measured or Assessment(rows=0)
 
 
 def _percent(share: float) -> str:

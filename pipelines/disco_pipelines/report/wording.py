@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from disco.decisions.records import Allocation, Policy
 from disco.metrics import Estimate
 
+HOLD = "Hold tonight's list: on held-out users, it did harm."
 RATIONED_SHARE = 0.3  # fixed beforehand: the best point on a noisy curve would flatter the model
 
 
@@ -59,6 +60,10 @@ def targeted_spend(allocation: Allocation) -> float:
     return (allocation.spend - allocation.explored.spend) / users if users else 0
 
 
+def does_harm(policy: Policy | None, allocation: Allocation | None) -> bool:
+    return bool(policy and allocation and policy.targeted.at(targeted_spend(allocation)).high < 0)
+
+
 def verdict(policy: Policy | None, allocation: Allocation | None, units: Units) -> Verdict:
     if allocation:
         return _on_the_list(policy, allocation, units)
@@ -103,7 +108,7 @@ def _on_the_list(policy: Policy | None, allocation: Allocation, units: Units) ->
         return Verdict(order, "Tonight's holdout could not measure what this spend gains.")
     doubt = "" if gain.low > 0 else ", which is not measurably better than giving nothing"
     return Verdict(
-        "Hold tonight's list: on held-out users, it did harm." if gain.high < 0 else order,
+        HOLD if does_harm(policy, allocation) else order,
         f"On held-out users, targeting at this spend gained {units.claim(gain)}{doubt}. "
         f"It {_against(policy.advantage.at(spend), 'spending the same at random', units)}.",
     )
