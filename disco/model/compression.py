@@ -16,7 +16,9 @@ from disco.model.predictor import Predictor
 SAMPLE_ROWS = 8192  # half to fit, and half to check
 MOST_INPUTS = 500  # so that the sample visits each
 MOST_UNITS = 600  # considered in a layer
+SWAPPED_SHARE = 0.3  # of the values in a mixed row
 RIDGE = 1e-7
+FAINT_VARIANCE = 1e-5  # a unit that adds less would need a weight so large that float32 shows
 # Both are in units of the disagreement between members, which is what the data leaves in doubt anyway.
 LEAST_GAINS = (0.03, 0.015, 0.007)  # the error that a unit must remove; tried in turn
 TOLERANCE = 0.15
@@ -48,7 +50,7 @@ def compress(predictor: Predictor, values: Tensor) -> Predictor:
     by_member = predictor.by_arm(predictor.portrait(checking)).mean
     for least_gain in LEAST_GAINS:
         shortened = predictor.with_shortcut(_weights(predictor.basis(fitting), layers, linked, least_gain))
-        errors = _in_doubts(shortened.raw_outcomes(checking) - by_member.mean(1), by_member)
+        errors = _over_disagreement(shortened.raw_outcomes(checking) - by_member.mean(1), by_member)
         if all(error.square().sum(0).mean() < TOLERANCE**2 for error in errors):
             return shortened
     return predictor
@@ -59,7 +61,7 @@ def _sample(predictor: Predictor, values: Tensor) -> Tensor:
     count, inputs = values.shape[1], predictor.blueprint.inputs
     position = torch.arange(SAMPLE_ROWS)
     rows = values[:, position % count]
-    swapped = (torch.rand(rows.shape) < 0.3) & (position >= min(count, SAMPLE_ROWS // 2))
+    swapped = (torch.rand(rows.shape) < SWAPPED_SHARE) & (position >= min(count, SAMPLE_ROWS // 2))
     rows = torch.where(swapped, values.gather(1, torch.randint(count, rows.shape)), rows)
     # The last quarter visits every input, however rare its level or its range.
     visits = position[-SAMPLE_ROWS // 4 :]
@@ -69,7 +71,7 @@ def _sample(predictor: Predictor, values: Tensor) -> Tensor:
     return rows
 
 
-def _in_doubts(means: Tensor, by_member: Tensor) -> list[Tensor]:
+def _over_disagreement(means: Tensor, by_member: Tensor) -> list[Tensor]:
     """The level (1, rows) and the effects (arms, rows), each over the members' disagreement about it."""
 
     def parts(by_arm: Tensor) -> tuple[Tensor, Tensor]:
@@ -92,7 +94,7 @@ def _observe(predictor: Predictor, values: Tensor) -> tuple[list[Layer], Tensor]
     ]
     with torch.enable_grad():
         by_member = predictor.by_arm(predictor.portrait(values)).mean
-        answers = torch.cat(_in_doubts(by_member.mean(1), by_member.detach()))
+        answers = torch.cat(_over_disagreement(by_member.mean(1), by_member.detach()))
         # One random mixture of the answers for each row stands in for them all.
         mixture = (answers * torch.randn_like(answers)).sum()
     for hook in hooks:
@@ -104,7 +106,9 @@ def _observe(predictor: Predictor, values: Tensor) -> tuple[list[Layer], Tensor]
         gradients = torch.autograd.grad(mixture, results, retain_graph=True)
         sums, slopes = (torch.cat(parts).flatten(0, 1) for parts in (given, gradients))
         kept = (slopes.norm(dim=1) * sums.std(1)).topk(min(MOST_UNITS, len(sums))).indices
-        layers.append(Layer(sums[kept].double(), _products(slopes[kept].double(), slopes[kept].double())))
+        layers.append(
+            Layer(sums[kept].double(), _mean_products(slopes[kept].double(), slopes[kept].double()))
+        )
     return layers, by_member.detach()
 
 
@@ -114,19 +118,19 @@ def _weights(inputs: Tensor, layers: list[Layer], linked: Tensor, least_gain: fl
     for layer in layers:
         weight = _regression(layer.sums, state)
         units = silu(weight @ state)
-        news = units - _regression(units, state) @ state
-        chosen = _choose(_products(news, news), layer.importance, least_gain)
+        residuals = units - _regression(units, state) @ state
+        chosen = _choose(_mean_products(residuals, residuals), layer.importance, least_gain)
         weights.append(weight[chosen])
         state = torch.cat([state, units[chosen]])
     return [*weights, _regression(linked, state)]
 
 
 def _choose(covariance: Tensor, importance: Tensor, least_gain: float) -> list[int]:
-    """Adds the unit that best explains what matters in the others, for as long as that gains enough."""
+    """Pivoted Cholesky: takes the unit that best explains what matters in the rest, while that pays."""
     weighted = importance @ covariance
     chosen: list[int] = []
     while True:
-        gain, unit = ((covariance * weighted).sum(0) / (covariance.diagonal() + 100 * RIDGE)).max(0)
+        gain, unit = ((covariance * weighted).sum(0) / (covariance.diagonal() + FAINT_VARIANCE)).max(0)
         if not gain > least_gain**2:
             return chosen
         chosen.append(int(unit))
@@ -137,10 +141,10 @@ def _choose(covariance: Tensor, importance: Tensor, least_gain: float) -> list[i
 
 def _regression(targets: Tensor, state: Tensor) -> Tensor:
     """The weights that best turn `state` into `targets`."""
-    gram = _products(state, state) + RIDGE * torch.eye(len(state), dtype=state.dtype)
-    weights: Tensor = torch.linalg.solve(gram, _products(state, targets))
+    gram = _mean_products(state, state) + RIDGE * torch.eye(len(state), dtype=state.dtype)
+    weights: Tensor = torch.linalg.solve(gram, _mean_products(state, targets))
     return weights.T
 
 
-def _products(first: Tensor, second: Tensor) -> Tensor:
+def _mean_products(first: Tensor, second: Tensor) -> Tensor:
     return first @ second.T / first.shape[1]

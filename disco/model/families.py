@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, softplus
-from torch.special import log_ndtr, ndtr, ndtri
+from torch.special import log_ndtr, ndtri
 
 from disco.model.networks import Parameters
 from disco.profile import Outcome, moments_of
@@ -168,7 +168,7 @@ class Binary(Family):
         return torch.gt(score, -ndtri(forecast.mean)).float()
 
     def expectation(self, forecast: Forecast, belief: Normal) -> Tensor:
-        return torch.as_tensor(ndtr((belief.mean + ndtri(forecast.mean)) / belief.deviation))
+        return ndtr((belief.mean + ndtri(forecast.mean)) / belief.deviation)
 
     def replay(self, forecast: Forecast, score: Score) -> Tensor:
         was = ndtr(-score.edge)
@@ -215,7 +215,7 @@ class Revenue(Family):
         return Score(-ndtri(forecast.chance * above), -(y <= 0).float())
 
     def outcome(self, forecast: Forecast, score: Tensor) -> Tensor:
-        above: Tensor = ndtr(-score.double()) / forecast.chance
+        above = ndtr(-score.double()) / forecast.chance
         rank: Tensor = -ndtri(above.clamp(TINY**2, 1 - TINY)).float()
         return torch.exp(_log_median(forecast) + forecast.spread * rank) * (above < 1)
 
@@ -226,7 +226,7 @@ class Revenue(Family):
         for node, weight in zip(*np.polynomial.hermite_e.hermegauss(9), strict=True):
             score = belief.mean - belief.deviation * ndtri(chance * ndtr(torch.tensor(-node)).item())
             total = total + weight / np.sqrt(2 * np.pi) * self.outcome(forecast, score)
-        return torch.as_tensor(chance * total)
+        return chance * total
 
     def mode(self, forecast: Forecast, belief: Normal) -> Tensor:
         # Any one amount has no probability, and zero always has some.
@@ -250,6 +250,11 @@ def dilution(outcome: Outcome) -> float:
     """How many rows it takes to learn what one would teach if the outcome were not rare."""
     rate = min(outcome.zeros, 1 - outcome.zeros) if outcome.binary else 1 - outcome.zeros
     return max(1, COMMON_RATE / max(rate, TINY))
+
+
+def ndtr(score: Tensor) -> Tensor:
+    """The normal distribution function. In float32, torch's own rounds to zero from about -5.5."""
+    return torch.erfc(score * -(0.5**0.5)) / 2
 
 
 def _base_logit(outcome: Outcome) -> float:

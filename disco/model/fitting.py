@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from disco.config.learning import ModelSettings
+from disco.errors import DataError
 from disco.model import objectives, ranks, selection
 from disco.model.calibration import calibrate, centre_portraits
 from disco.model.compression import SAMPLE_ROWS, compress
@@ -22,6 +23,7 @@ from disco.model.loop import Phase, minimise
 from disco.model.predictor import Blueprint, Predictor
 from disco.profile import Profile
 
+LARGEST_OFFSET = 1e6  # of the outcome, in its deviations
 SMALL_ROWS = 30_000
 LARGE_ROWS = 80_000
 FEWEST_PAIRS = 200
@@ -82,6 +84,12 @@ def fit_predictor(
     on_progress: Callable[[Progress], None] | None = None,
     resume: Path | None = None,
 ) -> tuple[Predictor, Findings]:
+    values = profile.outcome.values
+    if 0 < values.deviation * LARGEST_OFFSET < abs(values.mean):
+        raise DataError(
+            f"{profile.outcome.name!r} varies by {values.deviation:.3g} around {values.mean:.3g}, "
+            "which is too little for 32-bit floats to hold. Subtract a constant from it."
+        )
     # CUDA graphs are captured on the current card, whichever one holds the tensors.
     on_card = torch.cuda.device(device if device.type == "cuda" else -1)
     with torch.random.fork_rng(devices=[]), torch.enable_grad(), on_card:

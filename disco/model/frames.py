@@ -60,8 +60,6 @@ class Roles:
         optional = [name for name in (self.user_id, self.time, self.propensity) if name]
         names = [*self.features, *self.treatment, self.outcome, *optional]
         require(frame, names)
-        if doubled := sorted({*frame.columns[frame.columns.duplicated()]} & {*names}):
-            raise DataError(f"The frame has more than one column named {doubled[0]!r}.")
         if frame.empty:
             raise DataError("The frame has no rows.")
         for name in (*self.treatment, self.outcome, *optional):

@@ -24,7 +24,7 @@ class MLP(nn.Module):
     def __init__(self, members: int, width: int) -> None:
         super().__init__()
         self.dense = Dense(members, width, width)
-        self.activate = nn.SiLU()
+        self.activate = nn.SiLU()  # a module, so that `compression` can watch it
 
     def forward(self, hidden: Tensor) -> Tensor:
         return hidden.add(self.activate(self.dense(hidden)))

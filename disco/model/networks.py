@@ -45,7 +45,7 @@ class Portraitist(nn.Module):
         self.bias = nn.Parameter(0.5 * torch.randn(2 * members, HIDDEN, 1))
         self.mlp = Dense(2 * members, HIDDEN, HIDDEN)
         self.head = Dense(2 * members, HIDDEN, PORTRAIT)
-        self.first, self.second = nn.SiLU(), nn.SiLU()
+        self.first, self.second = nn.SiLU(), nn.SiLU()  # modules, so that `compression` can watch them
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.portray(self.select(inputs))

@@ -1,6 +1,7 @@
 """Tables in, arrays out, in chunks that stay in the processor's cache."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -23,7 +24,9 @@ def column_names(table: Table) -> list[str]:
 
 
 def require(table: Table, names: Sequence[str]) -> None:
-    present = set(column_names(table))
+    present = Counter(column_names(table))
+    if doubled := [name for name in names if present[name] > 1]:
+        raise DataError(f"The table has more than one column named {doubled[0]!r}.")
     if missing := [name for name in names if name not in present]:
         raise DataError(
             f"The table lacks the column{'s' * (len(missing) > 1)} {', '.join(map(repr, missing))}."

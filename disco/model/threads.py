@@ -3,8 +3,8 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
-from threading import Barrier
+from functools import cache, partial
+from threading import Barrier, main_thread
 from typing import TypeVar
 
 import torch
@@ -15,15 +15,24 @@ Result = TypeVar("Result")
 
 def in_threads(work: Callable[[Item], Result], items: Sequence[Item], *, worthwhile: bool) -> list[Result]:
     """Each of as many threads as torch may use takes whole items."""
+    _guard_forks()
     threads = torch.get_num_threads()
-    if not worthwhile or min(threads, len(items)) < 2:
+    # Python shuts its pools down when the main thread ends.
+    if not worthwhile or min(threads, len(items)) < 2 or not main_thread().is_alive():
         return [work(item) for item in items]
-    return list(_pool(threads, os.getpid()).map(work, items))
+    return list(_pool(threads).map(work, items))
 
 
 @cache
-def _pool(threads: int, _process: int) -> ThreadPoolExecutor:
-    """One for each process, because a fork copies no threads."""
+def _guard_forks() -> None:
+    """A fork copies no threads, and torch would wait for ever for those that it had."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=partial(torch.set_num_threads, 1))
+        os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+@cache
+def _pool(threads: int) -> ThreadPoolExecutor:
     everyone = Barrier(threads)
 
     def start(_: int) -> None:

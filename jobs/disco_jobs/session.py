@@ -18,10 +18,16 @@ from disco.errors import DiscoError
 from disco_jobs.files import data_files
 
 OLDEST_JAVA = 17
-# The JVM can only be given its own options, and what it must download, when it is launched.
-SECRET = re.compile(
-    r"(?i)^(?!spark\.(driver\.\w*JavaOptions|jars))"
-    r"([^=]*(secret|token|credential|[._]key\b)|.*(password|pwd=|://[^/@]*:[^/@]*@))"
+# Settings that take effect only on the JVM's command line, which anyone on the machine can read.
+AT_LAUNCH = (
+    "spark.master",
+    "spark.driver.",
+    "spark.jars",
+    "spark.files",
+    "spark.archives",
+    "spark.submit.",
+    "spark.kerberos.",
+    "spark.yarn.",
 )
 
 # Results depend on these, so `[spark.conf]` cannot change them.
@@ -76,8 +82,10 @@ def spark_session(config: Config, log: Path) -> Iterator[SparkSession]:
     if config.spark.master is None:
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
     settings = _settings(config).items()
-    # What the JVM is launched with shows in the machine's list of processes, so secrets follow later.
-    public = [(key, value) for key, value in settings if not SECRET.search(f"{key}={value}")]
+    # The user's other settings may hold secrets, so they follow once the JVM runs.
+    public = [
+        (key, value) for key, value in settings if key.startswith(AT_LAUNCH) or key not in config.spark.conf
+    ]
     launch, conf = (SparkConf(loadDefaults=False).setAll(list(pairs)) for pairs in (public, settings))
     with log.open("ab") as output:
         try:

@@ -1,6 +1,7 @@
 """Odd input gets sensible scores, and wrong input a refusal that names the cause."""
 
 import json
+from typing import get_args
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 
 from disco import DiscoModel, limits
 from disco.errors import ConfigError, DataError
+from disco.model.api import Reduction
 
 
 def test_an_arm_that_was_never_trained_on_is_named(retention):
@@ -36,6 +38,21 @@ def test_a_huge_value_scores_as_the_largest_seen(revenue):
     assert np.allclose(
         model.uplift(rows.assign(spend=1000 * largest)), model.uplift(rows.assign(spend=largest))
     )
+
+
+@pytest.mark.parametrize("order", [1e4, 1e9])
+def test_a_huge_order_is_finite_evidence(revenue, order):
+    world, model = revenue
+    rows = world.frame.head(2_000).assign(outcome=order)
+    for reduction in get_args(Reduction):
+        assert np.isfinite(model.counterfactual(rows, reduction)).all(axis=None), reduction
+    assert (model.counterfactual(rows) > model.intervene(rows)).all(axis=None)
+
+
+def test_a_doubled_column_is_named(revenue):
+    world, model = revenue
+    with pytest.raises(DataError, match="more than one column named 'spend'"):
+        model.uplift(pd.concat([world.frame, world.frame["spend"]], axis=1))
 
 
 def test_constant_empty_and_wild_features_do_no_harm(fit, users, random):
@@ -108,6 +125,7 @@ def test_a_seed_fixes_the_fit_and_leaves_torchs_own_alone(fit, users):
         ({}, {"control": "none"}, DataError, "control 'none' is not among"),
         ({"y": [np.nan] * 3 + [1.0] * 297}, {}, DataError, "'y' is missing in 3 rows"),
         ({"y": "high"}, {}, DataError, "'y' must hold numbers"),
+        ({"y": lambda rows: rows["y"] + 1e8}, {}, DataError, "Subtract a constant"),
         ({"y": 0}, {}, DataError, "nothing to learn"),
         ({"t": 0}, {}, DataError, "only the control"),
         ({"t": [1] * 2 + [0] * 298}, {}, DataError, "arm '1' has 2 rows"),

@@ -1,5 +1,7 @@
 """The shortcut answers as the ensemble does, and threads change no score."""
 
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -71,3 +73,26 @@ def test_threads_change_no_score_and_leave_torchs_setting_alone(retention, reque
     assert np.allclose(*answers, atol=1e-6)
     with ThreadPoolExecutor() as later:
         assert torch.get_num_threads() == later.submit(torch.get_num_threads).result() == 3
+
+
+SCORE_IN_ODD_PLACES = """
+import atexit, multiprocessing, sys, torch
+from disco import DiscoModel
+from disco.simulate import worlds
+
+def score():
+    return len(model.counterfactual(frame))
+
+torch.set_num_threads(2)
+model, frame = DiscoModel.load(sys.argv[1]), worlds.revenue(35_000).frame
+print(score())
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(pool.apply_async(score).get(timeout=60))
+atexit.register(lambda: print(score()))
+"""
+
+
+def test_scoring_works_after_a_fork_and_at_exit(revenue, tmp_path):
+    revenue[1].save(tmp_path)
+    printed = subprocess.check_output([sys.executable, "-c", SCORE_IN_ODD_PLACES, tmp_path], text=True)
+    assert printed.split() == ["35000"] * 3

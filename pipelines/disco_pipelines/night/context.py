@@ -68,14 +68,18 @@ class Night:
     def data_fingerprint(self) -> str:
         sections = self.config.model_dump(exclude=MODEL_SECTIONS | RESULT_SECTIONS | ADDRESSES)
         settings = digest(version("discomodel"), self.as_of, sections)
-        prepared = next(self.output.glob(f"work/{self.as_of}-{settings}*/prepare/{RECORD}"), None)
-        if self.same_input and prepared:
-            return prepared.parents[1].name.removeprefix(f"{self.as_of}-")
+        if self.same_input and (prepared := self._already_prepared(settings)):
+            return prepared
         inputs = [
             files_digest(source.path) if source.path else catalog_digest(self.spark(), str(source.table))
             for source in self.config.sources
         ]
         return settings + digest(inputs)
+
+    def _already_prepared(self, settings: str) -> str | None:
+        """The fingerprint of tonight's tables under these settings, whatever input they came from."""
+        record = next(self.output.glob(f"work/{self.as_of}-{settings}*/prepare/{RECORD}"), None)
+        return record.parents[1].name.removeprefix(f"{self.as_of}-") if record else None
 
     @cached_property
     def model_fingerprint(self) -> str:
