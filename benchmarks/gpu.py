@@ -24,7 +24,7 @@ from disco.profile import Profile
 from disco.simulate import paper
 from disco_pipelines.engines import ray_session
 
-PHASE = "trends"  # the one phase whose work is the same in every run
+PHASES = ("trends", "details")  # every fit runs both, and Ray Train saves a checkpoint between them
 
 
 def in_process(rows: pd.DataFrame, profile: Profile, device: str) -> tuple[DiscoModel, float]:
@@ -52,7 +52,7 @@ def on_ray_train(rows: pd.DataFrame, profile: Profile, workers: int) -> tuple[Di
 
 
 def round_seconds(ends: list[tuple[str, float]]) -> float:
-    return float(np.mean(np.diff([end for phase, end in ends if phase == PHASE])))
+    return float(np.mean(np.diff([end for phase, end in ends if phase in PHASES])))
 
 
 @torch.inference_mode()

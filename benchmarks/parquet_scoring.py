@@ -7,12 +7,14 @@ import argparse
 import shutil
 from collections.abc import Callable
 from datetime import date
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+import torch
 
 from benchmarks.peers import PEERS, Peer
 from benchmarks.reporting import markdown, seconds
@@ -62,6 +64,11 @@ def measure(folder: Path, users: int, peer_name: str) -> pd.Series:
         "DiscoModel": lambda: scorer.write_scores(source, target),
         peer_name: lambda: map_parquet(source, None, with_peer, target),
     }
+    if torch.cuda.is_available():
+        for device in ("cpu", "gpu"):
+            jobs[f"DiscoModel, score.device = {device}"] = partial(
+                scorer.write_scores, source, target, device
+            )
 
     def rate(job: Callable[[], object]) -> float:
         shutil.rmtree(target, ignore_errors=True)

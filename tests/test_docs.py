@@ -9,11 +9,12 @@ CHECKOUT = Path(__file__).parents[1]
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
 
 
-@pytest.mark.parametrize(("page", "defines"), [("README.md", "uplift"), ("docs/python.md", "model")])
-def test_the_first_example_runs(page, defines, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("page", "defines"), [("README.md", "uplift"), ("docs/python.md", "area")])
+def test_the_examples_run(page, defines, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
-    exec(re.search(r"```python\n(.*?)```", (CHECKOUT / page).read_text(), re.DOTALL)[1], names)
+    for example in re.findall(r"```python\n(.*?)```", (CHECKOUT / page).read_text(), re.DOTALL):
+        exec(example, names)
     assert defines in names
 
 

@@ -1,4 +1,4 @@
-"""What release 0.1.0 stored must open in every later one. Never regenerate this archive: add another."""
+"""What a release stored must open in every later one. Never regenerate these archives: add another."""
 
 import sqlite3
 import tarfile
@@ -50,7 +50,10 @@ def test_the_stored_champion_gives_the_scores_that_it_published(stored, tmp_path
     )
 
 
-def test_the_saved_model_gives_the_counterfactuals_that_it_did(stored):
-    frame = pd.read_parquet(stored.output / "evidence.parquet")
-    answers = DiscoModel.load(stored.output / "model").counterfactual(frame)
-    assert np.allclose(answers, pd.read_parquet(stored.output / "answers.parquet"), atol=1e-5)
+@pytest.mark.parametrize("name", [ARCHIVE.name, "model-0.2.0.tar.xz"])
+def test_a_saved_model_gives_the_counterfactuals_that_it_did(name, tmp_path):
+    with tarfile.open(ARCHIVE.with_name(name)) as archive:
+        archive.extractall(tmp_path, filter="data")
+    frame = pd.read_parquet(tmp_path / "evidence.parquet")
+    answers = DiscoModel.load(tmp_path / "model").counterfactual(frame)
+    assert np.allclose(answers, pd.read_parquet(tmp_path / "answers.parquet"), atol=1e-5)
