@@ -142,17 +142,17 @@ class _Fit:
         """Smooth trends, then the steps that the data asks for, then weaker penalties while they help."""
         profile = self.predictor.blueprint.profile
         self._minimise(self._outcome_phase("trends", self.plan.trends))
-        loss = self._refine("details", DETAILS)
+        self._refine("details", DETAILS)
         least_gain = max(LEAST_GAIN / profile.rows, LEAST_GAIN_PER_ROW / dilution(profile.outcome))
         for number, stage in enumerate(RELAXATIONS, start=1):
-            best, best_loss = self.predictor, loss
-            loss = self._refine(f"relaxation_{number}", stage)
-            if best_loss - loss < least_gain:
+            best = self.predictor
+            phase = self._refine(f"relaxation_{number}", stage)
+            if phase.validate(objectives.change_in_means(best, self.predictor, self.examples)) > -least_gain:
                 self.predictor = best
                 break
         self._read(selection.useful(self.predictor, self.examples))
 
-    def _refine(self, name: str, stage: Stage) -> float:
+    def _refine(self, name: str, stage: Stage) -> Phase:
         kept = selection.useful(self.predictor, self.examples)
         profile, in_use = self.predictor.blueprint.profile, {each.feature for each in kept}
         fine = all_inputs(
@@ -162,7 +162,9 @@ class _Fit:
         self._read(
             kept + selection.newcomers(self.predictor, self.examples, self.held_out, others, stage.strength)
         )
-        return self._minimise(self._outcome_phase(name, stage))
+        phase = self._outcome_phase(name, stage)
+        self._minimise(phase)
+        return phase
 
     def _read(self, inputs: Sequence[Input]) -> None:
         self.predictor = self.predictor.with_inputs(inputs, self.examples.slots)
@@ -222,8 +224,8 @@ class _Fit:
         self._minimise(phase)
         return True
 
-    def _minimise(self, phase: Phase) -> float:
-        return minimise(phase, self.journal, self.seed)
+    def _minimise(self, phase: Phase) -> None:
+        minimise(phase, self.journal, self.seed)
 
     def _findings(self, varies: bool, learned: bool) -> Findings:
         return Findings(

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
@@ -31,9 +32,23 @@ class Phase:
     decay: float  # in units of a step's noise
     lasso: GroupLasso | None = None
 
+    @cached_property
+    def _validation_rows(self) -> Tensor:
+        return self.rows[self.held_out[:, self.rows].any(0)][: VALIDATION_ROWS // ranks.count()]
 
-def minimise(phase: Phase, journal: Journal, seed: int) -> float:
-    """Leaves the parameters where the validation loss was least, and returns that loss."""
+    @torch.no_grad()
+    def validate(self, loss: Callable[[Tensor], Tensor]) -> Tensor:
+        """The mean of `loss` over the rows that each member holds out."""
+        sums = self.weight.new_zeros(2)
+        for part in self._validation_rows.split(CHUNK):
+            weight = self.weight[part] * self.held_out[:, part]
+            sums += torch.stack([(loss(part) * weight).sum(), weight.sum()])
+        total, weight = ranks.total(sums)
+        return torch.nan_to_num(total / weight, nan=1e9)
+
+
+def minimise(phase: Phase, journal: Journal, seed: int) -> None:
+    """Leaves the parameters where the validation loss was least."""
     device, rows = phase.rows.device, ranks.total_rows(phase.rows)
     batch_size = min(phase.batch_size, rows)
     adam = Adam(phase.parameters, phase.decay, phase.lasso, rows=rows, batch_size=batch_size)
@@ -53,8 +68,7 @@ def minimise(phase: Phase, journal: Journal, seed: int) -> float:
         warm, cool = (adam.step + 1) / 20, 2.05 - 2 * adam.step / (ROUNDS * steps_per_round)
         adam.update(phase.learning_rate * torch.minimum(warm, cool).clamp_max(1))
 
-    validation = phase.rows[phase.held_out[:, phase.rows].any(0)][: VALIDATION_ROWS // ranks.count()]
-    best, best_loss = adam.weights.clone(), _validate(phase, validation, adam).double()
+    best, best_loss = adam.weights.clone(), _validate(phase, adam).double()
     finished_rounds = torch.zeros((), dtype=torch.long)
     journal.track(
         phase.name,
@@ -79,7 +93,7 @@ def minimise(phase: Phase, journal: Journal, seed: int) -> float:
             ranks.total(adam.gradient)
             take_step()
         finished_rounds += 1
-        loss = _validate(phase, validation, adam)
+        loss = _validate(phase, adam)
         if loss < best_loss:
             best.copy_(adam.average)
             best_loss.copy_(loss)
@@ -89,7 +103,6 @@ def minimise(phase: Phase, journal: Journal, seed: int) -> float:
         adam.parameters, best.split([each.numel() for each in adam.parameters]), strict=True
     ):
         parameter.data = part.view_as(parameter).clone()
-    return float(best_loss)
 
 
 def _shuffled(rows: Tensor, count: int, seed: int) -> Tensor:
@@ -105,14 +118,10 @@ def _shuffled(rows: Tensor, count: int, seed: int) -> Tensor:
 
 
 @torch.no_grad()
-def _validate(phase: Phase, rows: Tensor, adam: Adam) -> Tensor:
+def _validate(phase: Phase, adam: Adam) -> Tensor:
     """The held-out loss of the averaged weights."""
     current = adam.weights.clone()
     adam.weights.copy_(adam.average)
-    sums = current.new_zeros(2)
-    for part in rows.split(CHUNK):
-        weight = phase.weight[part] * phase.held_out[:, part]
-        sums += torch.stack([(phase.loss(part) * weight).sum(), weight.sum()])
+    loss = phase.validate(phase.loss)
     adam.weights.copy_(current)
-    loss, weight = ranks.total(sums)
-    return torch.nan_to_num(loss / weight, nan=1e9)
+    return loss

@@ -36,6 +36,18 @@ def outcome_likelihood(predictor: Predictor, examples: Examples, evenness: float
     return loss
 
 
+def change_in_means(before: Predictor, after: Predictor, examples: Examples) -> Loss:
+    """The loss after less the loss before, at the same spread: a better spread gives no better uplift."""
+
+    def loss(rows: Tensor) -> Tensor:
+        now, values = examples.now.take(rows), examples.values.index_select(0, rows).T
+        old, new = (each.action.mechanism(each.portrait(values), now.code.T) for each in (before, after))
+        new = new._replace(log_spread=old.log_spread)
+        return after.family.loss(new, now.outcome) - before.family.loss(old, now.outcome)
+
+    return loss
+
+
 def population_likelihood(predictor: Predictor, examples: Examples) -> Loss:
     """Of y given t alone, which trains the bias that stands in for x."""
 
