@@ -1,5 +1,6 @@
 """Abduction, action and reduction (Algorithm 2) on tensors. Every score comes from here."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -131,11 +132,13 @@ class Predictor(nn.Module):
         return Users(portrait, has_x, raw._replace(mean=mean), mean - raw.mean)
 
     def calibrated(self, means: Tensor) -> Tensor:
-        means = means + self.shifts * self.family.lever(means)
+        means = torch.addcmul(means, self.shifts, self.family.lever(means))
         centre = (self.shares * means).sum(0)
         means = centre + torch.lerp(self.average_effects, means - centre, self.slope)
-        # Moving all arms together keeps an outcome in range without changing an uplift.
         lowest, highest = self.family.bounds
+        if lowest == -math.inf:
+            return means
+        # Moving all arms together keeps an outcome in range without changing an uplift.
         means = means + (lowest - means.amin(0)).clamp_min(0) - (means.amax(0) - highest).clamp_min(0)
         return means.clamp(lowest, highest)
 

@@ -16,7 +16,8 @@ from disco.model.posterior import Evidence, Posterior
 from disco.model.predictor import Predictor, Treated
 from disco.model.threads import in_threads
 
-CHUNK_ROWS = {"cpu": 16_384, "cuda": 1 << 20}
+CHUNK_ROWS = {"cpu": 1 << 15, "cuda": 1 << 20}
+ENSEMBLE_WIDTH = 4  # roughly, over the shortcut's; its chunks are that much shorter
 
 
 def column_names(table: Table) -> list[str]:
@@ -37,9 +38,12 @@ def outcomes(predictor: Predictor, table: Table) -> np.ndarray:
     """Layer 2: (rows, arms)."""
     require(table, [name for name, _ in predictor.encoder.slots])
     values = predictor.encoder(table)
-    return _in_chunks(
-        lambda rows: predictor.outcomes(values[:, rows].to(predictor.device)), len(table), predictor.device
-    ).T
+
+    def answer(rows: slice) -> Tensor:
+        return predictor.outcomes(values[:, rows].to(predictor.device))
+
+    width = ENSEMBLE_WIDTH if predictor.shortcut is None else 1
+    return _in_chunks(answer, len(table), predictor.device, width).T
 
 
 def uplifts(predictor: Predictor, outcomes: np.ndarray) -> np.ndarray:
@@ -83,11 +87,11 @@ def ask(
     def answer(rows: slice) -> Tensor:
         return question(Posterior(predictor, evidence.part(rows, predictor.device)), rows)
 
-    return _in_chunks(answer, len(evidence.outcome), predictor.device)
+    return _in_chunks(answer, len(evidence.outcome), predictor.device, ENSEMBLE_WIDTH)
 
 
-def _in_chunks(work: Callable[[slice], Tensor], rows: int, device: torch.device) -> np.ndarray:
-    count = max(math.ceil(rows / CHUNK_ROWS[device.type]), 1)
+def _in_chunks(work: Callable[[slice], Tensor], rows: int, device: torch.device, width: int) -> np.ndarray:
+    count = max(math.ceil(rows * width / CHUNK_ROWS[device.type]), 1)
     chunks = [slice(rows * part // count, rows * (part + 1) // count) for part in range(count)]
 
     @torch.inference_mode()

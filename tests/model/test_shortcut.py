@@ -64,7 +64,7 @@ def test_the_ensemble_scores_when_no_shortcut_is_true_enough(fit, users, monkeyp
 def test_threads_change_no_score_and_leave_torchs_setting_alone(retention, request):
     world, model = retention
     frame = pd.concat([world.frame] * 2)
-    assert len(frame) > 2 * scoring.CHUNK_ROWS["cpu"]
+    assert len(frame) > scoring.CHUNK_ROWS["cpu"]
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     answers = []
     for threads in (1, 3):
