@@ -129,14 +129,15 @@ def _choose(covariance: Tensor, importance: Tensor, least_gain: float) -> list[i
     """Pivoted Cholesky: takes the unit that best explains what matters in the rest, while that pays."""
     weighted = importance @ covariance
     chosen: list[int] = []
-    while True:
+    while len(chosen) < len(covariance):
         gain, unit = ((covariance * weighted).sum(0) / (covariance.diagonal() + FAINT_VARIANCE)).max(0)
         if not gain > least_gain**2:
-            return chosen
+            break
         chosen.append(int(unit))
         explained = covariance[unit] / covariance[unit, unit]
         weighted = weighted.addr(weighted[:, unit], explained, alpha=-1)
         covariance = covariance.addr(covariance[:, unit], explained, alpha=-1)
+    return chosen
 
 
 def _regression(targets: Tensor, state: Tensor) -> Tensor:

@@ -139,7 +139,7 @@ def test_intervals_cover_the_truth_95_times_in_100(repeats, unequal, noise):
 
 
 def test_the_manuals_example_runs():
-    manual = (Path(__file__).parents[2] / "docs" / "decisions.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs" / "python.md").read_text(encoding="utf-8")
     names = {}
-    exec(manual.split("```python")[1].split("```")[0], names)
+    exec(manual.split("## Metrics")[1].split("```python")[1].split("```")[0], names)
     assert names["area"].low < 1 / 12 < names["area"].high
