@@ -97,6 +97,7 @@ class Evaluator(Generic[Model]):
                 falls[offer] = gains.gain[:, 0] + squares
         new, old = (set(model.profile.treatment.arms[1:]) for model in self.models.values())
         return Comparison(
+            offers=tuple(falls),
             improvement=Estimate.from_replicates(np.mean([*falls.values()], axis=0)) if falls else Estimate(),
             same_offers=new == old == set(offers),
         )

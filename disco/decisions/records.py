@@ -101,7 +101,8 @@ class Assessment(Record):
 class Comparison(Record):
     """The challenger against the champion, on the same rows."""
 
-    improvement: Estimate  # the fall in the mean squared error of the uplift, over the offers that both score
+    offers: tuple[str, ...]  # those that both score
+    improvement: Estimate  # the fall in the mean squared error of the uplift, averaged over the offers
     same_offers: bool
 
 

@@ -158,6 +158,6 @@ def test_arms_are_matched_by_label_and_a_new_offer_retires_an_equal_champion(hol
 
     older = with_arms(Formula(lambda rows: truth(rows)[:, [0, 1, 2]]), "none", "retired", "large")
     evaluation = evaluated(holdout, Formula(), older)
-    assert evaluation.comparison.improvement.known
+    assert evaluation.comparison.offers == ("large",)
     assert decide(evaluation, FRESH, RULE).promote
     assert not decide(evaluated(holdout, blurred(0.1, 2), older), FRESH, RULE).promote

@@ -28,19 +28,22 @@ def test_a_losing_challenger_can_be_forced_through_and_rolled_back(project):
     )
     assert weak.client.get_model_version_by_alias(weak.name, "challenger").tags["decision"] == "rejected"
 
-    (weak.output / "users.parquet").touch()  # as if another team had written to it since
-    assert stages_in(weak.disco("promote", "--force", as_of=TONIGHT)) == ["promote"]
+    weak.disco("promote", "--force", as_of=TONIGHT)
     assert (weak.champion.version, weak.champion.tags["decision"]) == (2, "forced")
     assert "Overridden" in weak.champion.tags["reasons"]
-    assert stages_in(weak.disco("publish", "--same-input", as_of=TONIGHT)) == ["score", "allocate", "publish"]
+    assert stages_in(weak.disco("publish", as_of=TONIGHT)) == ["score", "allocate", "publish"]
     assert set(weak.table("scores")["model_version"]) == {2}
 
     weak.disco("rollback")
     assert weak.champion.version == 1
-    assert stages_in(weak.disco("publish", "--same-input", as_of=TONIGHT)) == ["publish"]
+    assert stages_in(weak.disco("run", as_of=TONIGHT)) == ["publish"]
     assert set(weak.table("scores")["model_version"]) == {1}
     assert "rolled back" in weak.latest["reasons"][0]
     assert "no earlier champion" in weak.disco("rollback", expect=1)
+
+    (weak.output / "users.parquet").touch()  # as if another team had written to it since
+    assert stages_in(weak.disco("promote", "--force", as_of=TONIGHT)) == ["promote"]
+    assert stages_in(weak.disco("publish", "--same-input", as_of=TONIGHT)) == ["publish"]
     assert stages_in(weak.disco("prepare", as_of=TONIGHT)) == ["prepare"]
 
 
