@@ -15,6 +15,9 @@ events      the events up to the as-of date: USER_ID, TIME, VALUE, UNREADABLE
 """
 
 import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
 
 PREFIX = "disco_"
 
@@ -48,5 +51,21 @@ def next_dose(position: int) -> str:
 
 
 def suffix(label: str) -> str:
-    """An arm's label in lower snake case, as published column names carry it."""
+    """A label or a column's name in lower snake case."""
     return re.sub(r"[\W_]+", "_", label.lower()).strip("_")
+
+
+def suffixes(arms: Sequence[str]) -> dict[str, str]:
+    """Each arm's part of the published column names. Arms that only a symbol tells apart spell it out."""
+    uses = Counter(map(suffix, arms))
+    return {
+        arm: suffix(arm if uses[suffix(arm)] == 1 and suffix(arm) else re.sub(r"[^\w\s]", _in_words, arm))
+        for arm in arms
+    }
+
+
+def _in_words(symbol: re.Match[str]) -> str:
+    """Its Unicode name, such as "dollar". A hyphen after a letter or digit only separates words."""
+    joins = symbol[0] == "-" and symbol.string[: symbol.start()][-1:].isalnum()
+    name = "" if joins else unicodedata.name(symbol[0], "")
+    return f" {name.removesuffix(' SIGN').removeprefix('HYPHEN-')} "

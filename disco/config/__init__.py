@@ -3,8 +3,10 @@
 from disco.config.decisions import Budget, Promotion
 from disco.config.engines import Mlflow, Ray, Score, Spark, Train
 from disco.config.file import Config, load_config
+from disco.config.gate import Gate
 from disco.config.learning import ModelSettings
-from disco.config.tables import Dose, Exposures, Gate, Users
+from disco.config.tables import Dose, Exposures
+from disco.config.users import Users
 
 __all__ = [
     "Budget",

@@ -11,9 +11,11 @@ from pydantic import Field, ValidationError, model_validator
 from disco import columns, limits
 from disco.config.decisions import Budget, Promotion
 from disco.config.engines import Mlflow, Ray, Score, Spark, Train
+from disco.config.gate import Gate
 from disco.config.learning import ModelSettings
 from disco.config.section import Section
-from disco.config.tables import Dose, Exposures, Gate, Source, Users
+from disco.config.tables import Dose, Exposures, Source
+from disco.config.users import Users
 from disco.errors import ConfigError
 
 
@@ -93,9 +95,9 @@ class Config(Section):
                 yield f"the dose of {label!r} has {len(dose)} numbers, and exposures.treatment names {parts}"
         for same in _repeated(dose for _, dose in doses):
             yield f"offers: {[label for label, dose in doses if dose == same]} have the same dose"
-        suffixes = [columns.suffix(label) for label in ("control", *self.offers)]
-        if not all(suffixes) or _repeated(suffixes):
-            yield 'offers: labels must differ from "control" and from each other in their letters or digits'
+        suffixes = list(columns.suffixes(("control", *self.offers)).values())
+        if "control" in self.offers or not all(suffixes) or _repeated(suffixes):
+            yield 'offers: labels must differ from "control" and from each other in more than case and spacing'
 
     def _output_faults(self) -> Iterator[str]:
         if "://" in self.output:

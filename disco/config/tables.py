@@ -8,9 +8,6 @@ from disco.config.section import Section
 
 Dose = float | tuple[float, ...]
 
-# The checks that rest on a judgement, which the owner of the data may overrule.
-ALLOWABLE_CHECKS = ("arm_shares", "balance", "drift", "event_span", "leak", "unknown_users")
-
 
 class Source(Section):
     """Where a table is, and how to read text that could mean two things."""
@@ -69,20 +66,4 @@ class Exposures(Source):
                 raise ValueError(f"`{key}` needs {' and '.join(f'`{name}`' for name in absent)}")
         if self.training_window_days and self.training_window_days <= (self.outcome_window_days or 0):
             raise ValueError("`training_window_days` must be longer than `outcome_window_days`")
-        return self
-
-
-class Users(Source):
-    time: str | None = None
-    eligible: str | None = None
-
-
-class Gate(Section):
-    allow: tuple[str, ...] = ()  # checks to report without stopping: "drift", or "drift:COLUMN"
-
-    @model_validator(mode="after")
-    def _names_known_checks(self) -> Self:
-        for name in self.allow:
-            if name.partition(":")[0] not in ALLOWABLE_CHECKS:
-                raise ValueError(f"{name!r} cannot be allowed; these can: {', '.join(ALLOWABLE_CHECKS)}")
         return self

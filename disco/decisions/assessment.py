@@ -124,6 +124,7 @@ class Assessor:
         points = tuple(gains.estimate(gain, gains.reach(top) if top else slice(None)) for gain, top in curve)
         return Offer(
             label=label,
+            suffix=columns.suffixes(self.model.profile.treatment.arms)[label],
             effect=effect,
             auuc=auuc,
             normalised_auuc=0.5 + auuc.value / overall if overall > 0 else np.nan,

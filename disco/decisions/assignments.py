@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from disco.columns import suffix
+from disco.columns import suffixes
 from disco.config import Config
 from disco.config.decisions import Budget
 from disco.decisions.knapsack import Candidates, Plan, Survey
@@ -27,6 +27,7 @@ class Assigner:
     menu: Menu
     doses: dict[str, np.ndarray]  # for each numeric treatment column, its value in each arm of the menu
     salt: int
+    suffixes: dict[str, str]  # of the columns of `scores`, by arm
 
     @classmethod
     def of(cls, treatment: Treatment, config: Config, as_of: date) -> Self:
@@ -39,7 +40,11 @@ class Assigner:
         given = np.array([doses.get(arm, ()) for arm in menu.arms]).T
         salt = hashlib.sha256(f"{config.name} {as_of}".encode()).digest()[:8]
         return cls(
-            config.budget, menu, dict(zip(treatment.columns, given, strict=False)), int.from_bytes(salt)
+            config.budget,
+            menu,
+            dict(zip(treatment.columns, given, strict=False)),
+            int.from_bytes(salt),
+            suffixes(treatment.arms),
         )
 
     @property
@@ -49,8 +54,10 @@ class Assigner:
     @property
     def columns(self) -> list[str]:
         """Those of `scores` that a survey reads, beside `eligible` where there is one."""
-        outcomes = [f"outcome_{suffix(arm)}" for arm in np.compress(self.menu.on_outcome, self.menu.arms)]
-        return ["user_id", *outcomes, *(f"uplift_{suffix(offer)}" for offer in self.menu.arms[1:])]
+        outcomes = [
+            f"outcome_{self.suffixes[arm]}" for arm in np.compress(self.menu.on_outcome, self.menu.arms)
+        ]
+        return ["user_id", *outcomes, *(f"uplift_{self.suffixes[offer]}" for offer in self.menu.arms[1:])]
 
     def survey(self, plan: Plan, scores: pa.Table) -> Survey:
         return plan.survey(self._candidates(scores))
@@ -92,9 +99,9 @@ class Assigner:
     def _candidates(self, scores: pa.Table) -> Candidates:
         gains, outcomes = np.zeros((2, len(scores), len(self.menu.arms)))
         for position, offer in enumerate(self.menu.arms[1:], start=1):
-            gains[:, position] = scores[f"uplift_{suffix(offer)}"].to_numpy()
+            gains[:, position] = scores[f"uplift_{self.suffixes[offer]}"].to_numpy()
             if self.menu.on_outcome[position]:
-                outcomes[:, position] = scores[f"outcome_{suffix(offer)}"].to_numpy()
+                outcomes[:, position] = scores[f"outcome_{self.suffixes[offer]}"].to_numpy()
         marked = "eligible" in scores.column_names
         return Candidates(
             user_hash=pd.util.hash_array(scores["user_id"].to_numpy(), categorize=False),

@@ -6,7 +6,6 @@ from typing import Self
 import numpy as np
 from pydantic import Field
 
-from disco.columns import suffix
 from disco.metrics.estimate import Estimate, Record
 
 
@@ -35,6 +34,7 @@ class Cell(Record):
 
 class Offer(Record):
     label: str
+    suffix: str  # as in the model's published columns
     effect: Cell
     auuc: Estimate
     normalised_auuc: float  # NaN unless the effect is positive
@@ -90,7 +90,7 @@ class Assessment(Record):
         """The headline figures, without those that are undefined."""
         figures = {"holdout_rows": float(self.rows)}
         for offer in self.offers:
-            arm = suffix(offer.label)
+            arm = offer.suffix
             figures |= _spelled_out({f"effect_{arm}": offer.effect.measured, f"auuc_{arm}": offer.auuc})
             figures[f"normalised_auuc_{arm}"] = offer.normalised_auuc
         if self.layer3:

@@ -18,21 +18,22 @@ from disco.model.predictor import Treated
 def score_columns(model: DiscoModel, table: Table) -> dict[str, np.ndarray]:
     outcomes = model.outcomes(table)
     uplifts = scoring.uplifts(model.predictor, outcomes)
-    return _by_arm("outcome", model.arms, outcomes.T) | _by_arm("uplift", model.arms[1:], uplifts.T)
+    suffixes = list(columns.suffixes(model.arms).values())
+    return _by_arm("outcome", suffixes, outcomes.T) | _by_arm("uplift", suffixes[1:], uplifts.T)
 
 
 def counterfactual_columns(model: DiscoModel, latest: pa.Table) -> dict[str, np.ndarray | pa.Array]:
     """From the prepared `latest` table. An arm that the model never saw counts as no evidence."""
-    evidence = _evidence(model, latest)
+    evidence, suffixes = _evidence(model, latest), list(columns.suffixes(model.arms).values())
     estimate, all_luck, all_trait, same_again = np.split(
         scoring.ask(model.predictor, evidence, _reruns), np.arange(1, 4) * len(model.arms)
     )
     published: dict[str, np.ndarray | pa.Array] = {
         "observed_arm": latest[columns.ARM].combine_chunks(),
         "observed_outcome": latest[columns.OUTCOME].combine_chunks(),
-        **_by_arm("counterfactual", model.arms, estimate),
-        **_by_arm("all_luck", model.arms, all_luck),
-        **_by_arm("all_trait", model.arms, all_trait),
+        **_by_arm("counterfactual", suffixes, estimate),
+        **_by_arm("all_luck", suffixes, all_luck),
+        **_by_arm("all_trait", suffixes, all_trait),
     }
     if model.profile.outcome.binary:
         known, offered = evidence.treated.known.numpy(), evidence.treated.arm.numpy() > 0
@@ -80,5 +81,5 @@ def _reruns(posterior: Posterior, _: slice) -> Tensor:
     return torch.cat([posterior.expectation(), posterior.all_luck(), posterior.all_trait(), same_again])
 
 
-def _by_arm(name: str, arms: tuple[str, ...], values: np.ndarray) -> dict[str, np.ndarray]:
-    return {f"{name}_{columns.suffix(arm)}": column for arm, column in zip(arms, values, strict=True)}
+def _by_arm(name: str, suffixes: list[str], values: np.ndarray) -> dict[str, np.ndarray]:
+    return {f"{name}_{suffix}": column for suffix, column in zip(suffixes, values, strict=True)}

@@ -50,7 +50,7 @@ def test_relative_paths_start_at_the_config_file_and_uris_are_kept(tmp_path):
         (DOSES, "control = 0", 'control = "none"', "must be a dose"),
         (DOSES, "\nlarge = 5", "\nlarge = [5, 20]", "the dose of 'large' has 2 numbers"),
         (DOSES, "\nlarge = 5", "\nlarge = 0", "have the same dose"),
-        (DOSES, "\nlarge = 5", '\n"Small!" = 5', "labels must differ"),
+        (DOSES, "\nlarge = 5", '\n"Small" = 5', "labels must differ"),
     ],
     ids=lambda value: value if len(value) < 50 else "",
 )

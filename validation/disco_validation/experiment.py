@@ -54,10 +54,10 @@ def check_arms(preparation: Preparation, config: Config) -> Iterator[Check]:
     yield verdict("arm_rows", "Every arm has enough rows.", fault if rare else None)
 
     by_suffix = defaultdict(list)
-    for arm in arms:
-        by_suffix[columns.suffix(arm)].append(repr(arm))
+    for arm, suffix in columns.suffixes(list(arms)).items():
+        by_suffix[suffix].append(repr(arm))
     clashes = [" and ".join(alike) for suffix, alike in by_suffix.items() if len(alike) > 1 or not suffix]
-    fault = f"arms in column {column!r} must differ in their letters or digits: {'; '.join(clashes)}."
+    fault = f"arms in column {column!r} must differ in more than case and spacing: {'; '.join(clashes)}."
     yield verdict("arm_names", "Every arm has a column name of its own.", fault if clashes else None)
 
 

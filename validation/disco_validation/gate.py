@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 from disco import columns
 from disco.checks import Check, GateResult
 from disco.config import Config
-from disco.config.tables import ALLOWABLE_CHECKS
+from disco.config.gate import ALLOWABLE_CHECKS
 from disco.drift import Drift, measure_drift
 from disco.preparation import Preparation, Reason
 from disco.profile import Numeric, Profile
@@ -19,7 +19,12 @@ from disco_validation import experiment, features, suites
 
 
 def validate(
-    spark: SparkSession, config: Config, folder: Path, preparation: Preparation, champion: Profile | None
+    spark: SparkSession,
+    config: Config,
+    folder: Path,
+    preparation: Preparation,
+    champion: Profile | None,
+    last_population: int | None = None,
 ) -> GateResult:
     """Faults in the data are returned, not raised: which of them end the night is the caller's choice."""
     population = _read(spark, folder / "population")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from disco.columns import suffix
+from disco.columns import suffixes
 from disco.decisions.records import Allocation, Evaluation
 from disco.errors import DiscoError
 from disco_pipelines.night import challenger as judging
@@ -171,7 +171,7 @@ def publish(night: Night) -> Manifest:
             report=f"{folder}/{publishing.REPORT}",
             tables={name: f"{folder}/{name}" for name in tables},
             rows=rows,
-            arms={arm: suffix(arm) for arm in loaded.arms},
+            arms=suffixes(loaded.arms),
             metrics=metrics,
             findings=loaded.findings.model_dump(),
             budget=allocation.model_dump(include={"total", "spend", "gain"}) if allocation else None,

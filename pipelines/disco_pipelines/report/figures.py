@@ -10,7 +10,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
-from disco.columns import suffix
 from disco.decisions.records import Curve, Evaluation, Offer, Policy
 from disco.metrics import Estimate
 
@@ -20,7 +19,7 @@ FONTS = ["DejaVu Sans", "Helvetica Neue", "Arial", "sans-serif"]
 
 def uplift_figures(evaluation: Evaluation) -> dict[str, Figure]:
     """The challenger's Qini curve for each offer, by the offer's suffix."""
-    return {suffix(offer.label): qini(offer, 1) for offer in evaluation.challenger.offers}
+    return {offer.suffix: qini(offer, 1) for offer in evaluation.challenger.offers}
 
 
 def qini(offer: Offer, scale: float) -> Figure:

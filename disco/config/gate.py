@@ -1,0 +1,21 @@
+"""The `[gate]` section."""
+
+from typing import Self
+
+from pydantic import model_validator
+
+from disco.config.section import Section
+
+# The checks that rest on a judgement, which the owner of the data may overrule.
+ALLOWABLE_CHECKS = ("arm_shares", "balance", "drift", "event_span", "leak", "unknown_users")
+
+
+class Gate(Section):
+    allow: tuple[str, ...] = ()  # checks to report without stopping: "drift", or "drift:COLUMN"
+
+    @model_validator(mode="after")
+    def _names_known_checks(self) -> Self:
+        for name in self.allow:
+            if name.partition(":")[0] not in ALLOWABLE_CHECKS:
+                raise ValueError(f"{name!r} cannot be allowed; these can: {', '.join(ALLOWABLE_CHECKS)}")
+        return self
