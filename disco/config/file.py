@@ -97,7 +97,7 @@ class Config(Section):
             yield f"offers: {[label for label, dose in doses if dose == same]} have the same dose"
         suffixes = list(columns.suffixes(("control", *self.offers)).values())
         if "control" in self.offers or not all(suffixes) or _repeated(suffixes):
-            yield 'offers: labels must differ from "control" and from each other in more than case and spacing'
+            yield 'offers: labels must differ from "control" and from each other, beyond case and spacing'
 
     def _output_faults(self) -> Iterator[str]:
         if "://" in self.output:
