@@ -39,6 +39,7 @@ Unused = dict[tuple[str, str], int]  # rows, by table and reason
 
 def prepare(spark: SparkSession, config: Config, as_of: date, folder: Path) -> Preparation:
     """Writes the prepared tables as they would have been at 00:00 UTC on `as_of`."""
+    _refuse_undated_features(config)
     with _plain_read_errors():
         inputs = read_inputs(spark, config)
         today = (as_of - date(1970, 1, 1)).days if inputs.last_day is None else inputs.last_day
@@ -82,6 +83,15 @@ def prepare(spark: SparkSession, config: Config, as_of: date, folder: Path) -> P
             LeftOut(table=t, reason=why, rows=rows) for (t, why), rows in left_out.items() if rows
         ),
     )
+
+
+def _refuse_undated_features(config: Config) -> None:
+    if config.exposures.time and config.users and not (config.users.time or config.users.static):
+        raise ConfigError(
+            "The exposures are dated and the users table is not, so its features may include what happened "
+            "after an offer. Name the column that dates its rows as `time` under [users]. If the features "
+            "are the same as before every exposure, add `static = true` under [users]."
+        )
 
 
 def _split(config: Config, inputs: Inputs) -> str:

@@ -30,7 +30,8 @@ def faulty(night):
     rows.loc[10, "at"] = pd.NaT
     rows = pd.concat([rows, rows[11:12]])
     features = ["spend", "city", "after", "used_coupon"]
-    return night(rows, (users, {"eligible": "opted_in"}), features=features, time="at", propensity="p")
+    users = users, {"eligible": "opted_in", "static": True}
+    return night(rows, users, features=features, time="at", propensity="p")
 
 
 @pytest.mark.parametrize(

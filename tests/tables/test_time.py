@@ -160,7 +160,7 @@ def test_assignments_are_exposures_and_events_that_stop_early_are_refused(night)
     )
     orders = users[["user_id"]].head(200).assign(at=day("03-02"))
     settings = {"treatment": "arm", "propensity": "propensity", "time": "as_of", "outcome_window_days": 7}
-    prepared = night(assignments, users, (orders, {"time": "at"}), **settings)
+    prepared = night(assignments, (users, {"static": True}), (orders, {"time": "at"}), **settings)
     assert prepared.table("exposures").outcome.sum() == 200
     assert prepared.failed == {"event_span"}
     assert "600 of the 1,200 rows" in prepared.message("event_span")

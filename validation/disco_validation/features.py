@@ -4,19 +4,16 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import isotonic_regression
 
 from disco import columns
 from disco.checks import Check
 from disco.config import Config
+from disco.leaks import leak
 from disco_validation.experiment import verdict
 
 GROUPS = 10
 MIN_IMBALANCE = 0.05
 FALSE_ALARMS = 1e-4  # a night, over all features and arms
-# A continuous outcome can honestly follow its own past value closely, so it takes more to be a copy.
-COPY_OF_BINARY, COPY_OF_CONTINUOUS = 0.95, 0.995
-MIN_EVENTS = 20
 
 
 def check_balance(sample: pd.DataFrame, config: Config) -> Iterator[Check]:
@@ -62,20 +59,12 @@ def check_balance(sample: pd.DataFrame, config: Config) -> Iterator[Check]:
 
 
 def check_leaks(sample: pd.DataFrame, config: Config) -> Iterator[Check]:
-    sample = sample[np.isfinite(sample[columns.OUTCOME])]
-    counts = sample[columns.OUTCOME].value_counts()
-    if len(counts) < 2 or len(sample) - counts.iloc[0] < MIN_EVENTS:
-        return
-    ranks = sample[columns.OUTCOME].rank().to_numpy()
-    ranks = (ranks - ranks.mean()) / ranks.std()
-    faults = {}
-    for name in config.features:
-        explained = _share_explained(sample[name], ranks)
-        if explained >= (COPY_OF_BINARY if len(counts) == 2 else COPY_OF_CONTINUOUS):
-            faults[name] = (
-                f"column {name!r} copies the outcome {config.exposures.outcome!r}: alone it explains "
-                f"{explained:.1%} of it in {len(sample):,} rows. Features must be known before the offer."
-            )
+    faults = {
+        name: f"column {name!r} copies the outcome {config.exposures.outcome!r}: {evidence}. "
+        "Features must be known before the offer."
+        for name in config.features
+        if (evidence := leak(sample[name], sample[columns.OUTCOME]))
+    }
     yield from _verdicts("leak", "No feature copies the outcome.", faults)
 
 
@@ -96,19 +85,6 @@ def _groups(values: pd.Series) -> tuple[np.ndarray, np.ndarray]:
         place = np.argsort(np.argsort(-np.bincount(codes), kind="stable"))
         group[known] = np.minimum(place[codes], GROUPS - 1)
     return group, member
-
-
-def _share_explained(values: pd.Series, target: np.ndarray) -> float:
-    """R squared for a standardised target, from a mean for each label or a monotone curve of a number."""
-    codes, _ = pd.factorize(values, sort=True)
-    sizes = np.bincount(codes + 1)
-    means = np.bincount(codes + 1, target) / np.maximum(sizes, 1)
-    if pd.api.types.is_numeric_dtype(values) and len(sizes) > 1:
-        curves = (isotonic_regression(means[1:], weights=sizes[1:], increasing=up).x for up in (True, False))
-        return float(max(sizes[1:] @ curve**2 for curve in curves) + sizes[0] * means[0] ** 2) / len(target)
-    # Labels that occur once fit anything, so only the spare rows count.
-    spare = len(target) - np.count_nonzero(sizes)
-    return float(1 - (len(target) - sizes @ means**2) / spare) if spare >= len(target) / 2 else 0.0
 
 
 def _verdicts(kind: str, holds: str, faults: dict[str, str]) -> list[Check]:
