@@ -53,6 +53,7 @@ class Config(Section):
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
         faults = [*self._column_faults(), *self._join_faults(), *self._offer_faults(), *self._output_faults()]
+        faults += self.budget.faults(self.exposures, self.offers) if self.budget else ()
         if faults:
             raise ValueError("\n- ".join(faults))
         return self

@@ -11,6 +11,7 @@ from disco_pipelines.night.context import today
 from tests.pipeline.driving import DISCO, run
 
 DOSES = CONFIG.replace('control = "none"', "control = 0") + "[offers]\nsmall = 2\nlarge = 5\n"
+ORDERS = CONFIG + '[exposures.events]\npath = "orders"\ntime = "at"\nmeasure = "count"\n'
 
 
 def written(folder: Path, text: str) -> Path:
@@ -47,6 +48,11 @@ def test_relative_paths_start_at_the_config_file_and_uris_are_kept(tmp_path):
         (CONFIG, 'output = "."', 'output = "s3://lake/out"', "not a URI"),
         (CONFIG, "demo-coupons", "coupons@live", "name: "),
         (CONFIG, "[users]", "[users", "Cannot read the config"),
+        (CONFIG, "{ small = 2,", "{ none = 1, small = 2,", "the control, 'none', cannot have a cost"),
+        (CONFIG.replace('"none"', "0"), "{ small = 2,", "{ 0 = 1, small = 2,", "the control, '0', cannot"),
+        (CONFIG, '{ small = 2, large = 5, "free delivery" = 3 }', "{}", "names no offer"),
+        (ORDERS, "explore =", 'paid_on_outcome = ["small"]\nexplore =', "needs an outcome of 0 or 1"),
+        (DOSES, "{ small = 2,", "{ smal = 2,", r"(?s)names \['smal'.*no cost for \['small'"),
         (DOSES, "control = 0", 'control = "none"', "must be a dose"),
         (DOSES, "\nlarge = 5", "\nlarge = [5, 20]", "the dose of 'large' has 2 numbers"),
         (DOSES, "\nlarge = 5", "\nlarge = 0", "have the same dose"),
