@@ -49,7 +49,7 @@ class Assigner:
 
     @property
     def opening_plan(self) -> Plan:
-        return Plan(self.menu, self.budget.explore, self.salt)
+        return Plan(self.menu, self.budget.explore, self.salt, self.budget.total)
 
     @property
     def columns(self) -> list[str]:

@@ -1,15 +1,18 @@
 """One arm for each user, for the most expected gain within a budget, without holding the population.
 
 Every step up a user's ladder gets an integer key: first its gain per cost, then the user's hash, then its
-rung. A plan takes the steps whose keys lie below a cutoff. A pass over the users adds up their costs by the
+rung. A round takes the steps whose keys lie below a cutoff. A pass over the users adds up their costs by the
 keys' leading bits, and the next pass looks closer at where the money runs out.
+
+A round ends at a step that does not fit. The next round spends what is left: it starts from the arms given so
+far and leaves out those now too dear, so that it finds the cheaper offers that the first ladders skipped.
 
 Money is counted in whole units, with costs rounded up, so sums are exact in any order and never overspend.
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -22,7 +25,6 @@ USER_BITS, RUNG_BITS = 36, 7
 RATIO_BITS = 20  # of a float32: ratios within 0.025% are tied, so rounding in the scores decides nothing
 LAST_KEY = 2**63 - 1
 BINS = 2**16
-CLOSER_LOOK = 16  # bins from the edge on, so that there are later steps to spend the change on
 NEGLIGIBLE = 1e-5  # of the budget: not worth another pass
 
 
@@ -66,7 +68,7 @@ class Survey:
 
     steps: Histogram
     exploration: int  # what the explored users' draws cost
-    every_arm: int  # what giving every arm to every eligible user would cost
+    every_arm: int  # what giving every explorable arm to every eligible user would cost
     broken: int  # users whose scores are not finite
 
     def __add__(self, other: "Survey") -> "Survey":
@@ -74,13 +76,26 @@ class Survey:
 
 
 @dataclass(frozen=True)
+class Round:
+    limit: int  # the money at its start: no user's upgrade may cost more
+    cutoff: int = 0
+    horizon: int = LAST_KEY  # the keys from the cutoff to here are still undecided
+
+
+@dataclass(frozen=True)
 class Plan:
+    """With no rounds, nobody gets an offer beyond exploration."""
+
     menu: Menu
     explore: float
     salt: int  # a new one explores other users
-    cutoff: int = 0
-    horizon: int = LAST_KEY  # the keys from the cutoff to here are still undecided
-    extras: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))  # taken, past the cutoff
+    total: float
+    rounds: tuple[Round, ...] = ()
+
+    @property
+    def explorable(self) -> np.ndarray:
+        """The arms that may be drawn. A draw that cannot be paid for has no true probability."""
+        return np.flatnonzero(self.menu.prices <= self.total)
 
     @property
     def unit(self) -> float:
@@ -88,83 +103,99 @@ class Plan:
         return math.ldexp(1, math.frexp(self.menu.prices.max())[1] - 30)
 
     def survey(self, users: Candidates) -> Survey:
+        """Looks at the undecided steps of the last round."""
         if broken := np.count_nonzero(~np.isfinite(users.gains + users.costs).all(axis=1)):
-            return Survey(Histogram.of(self.extras[:0], self.extras[:0]), 0, 0, int(broken))
+            return Survey(Histogram.of(*np.empty((2, 0), np.int64)), 0, 0, int(broken))
         explored, drawn = self._draw(users)
-        units, steps, keys = self._climb(users)
-        undecided = (users.eligible & ~explored)[steps.user] & (self.cutoff <= keys) & (keys <= self.horizon)
+        units, (*settled, last) = self._units(users), self.rounds
+        steps, keys = _climb(users, units, _choose(users, units, settled), last.limit)
+        undecided = (users.eligible & ~explored)[steps.user] & (last.cutoff <= keys) & (keys <= last.horizon)
         return Survey(
             steps=Histogram.of(keys[undecided], steps.cost[undecided]),
             exploration=int(units[explored, drawn[explored]].sum()),
-            every_arm=int(units[users.eligible].sum()),
+            every_arm=int(units[users.eligible][:, self.explorable].sum()),
             broken=0,
         )
 
     def assign(self, users: Candidates) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each user's arm, their overall probability of getting it, and whether it was drawn at random."""
         explored, drawn = self._draw(users)
-        _, steps, keys = self._climb(users)
-        taken = np.flatnonzero(
-            users.eligible[steps.user] & ((keys < self.cutoff) | np.isin(keys, self.extras))
-        )
-        last = np.full(len(drawn), -1)
-        np.maximum.at(last, steps.user[taken], taken)
-        chosen = np.append(steps.target, 0)[last]
+        chosen = _choose(users, self._units(users), self.rounds)
         arm = np.where(explored, drawn, chosen)
-        propensity = (1 - self.explore) * (arm == chosen) + self.explore / len(self.menu.arms)
+        by_draw = self.explore / len(self.explorable) * np.isin(arm, self.explorable)
+        propensity = (1 - self.explore) * (arm == chosen) + by_draw
         return arm, np.where(users.eligible, propensity, 1.0), explored
 
     def _draw(self, users: Candidates) -> tuple[np.ndarray, np.ndarray]:
         first = pd.util.hash_array(users.user_hash ^ np.uint64(self.salt))
-        drawn = pd.util.hash_array(first) % len(self.menu.arms)
-        return users.eligible & ((first >> 11) / 2**53 < self.explore), drawn.astype(np.intp)
+        drawn = self.explorable[(pd.util.hash_array(first) % len(self.explorable)).astype(np.intp)]
+        return users.eligible & ((first >> 11) / 2**53 < self.explore), drawn
 
-    def _climb(self, users: Candidates) -> tuple[np.ndarray, Steps, np.ndarray]:
-        units = np.ceil(users.costs / self.unit).astype(np.int64)
-        steps = climb(users.gains, units)
-        spare = 31 - RATIO_BITS
-        ratio = (steps.ratio.astype(np.float32).view(np.int32).astype(np.int64) + 2 ** (spare - 1)) >> spare
-        user = (users.user_hash[steps.user] >> (64 - USER_BITS)).astype(np.int64)
-        return units, steps, ((2**RATIO_BITS - 1 - ratio) << USER_BITS | user) << RUNG_BITS | steps.rung
+    def _units(self, users: Candidates) -> np.ndarray:
+        return np.asarray(np.ceil(users.costs / self.unit), np.int64)
 
 
-def solve(plan: Plan, total: float, survey: Callable[[Plan], Survey]) -> Plan:
-    """Settles the plan's cutoff. `survey` makes one pass: it adds up `Plan.survey` over all batches."""
-    budget = int(min(total / plan.unit, LAST_KEY))
-    if len(plan.menu.arms) == 1 or total < plan.menu.prices.max():
-        plan = replace(plan, explore=0)  # a draw that cannot be paid for has no true probability
+def _choose(users: Candidates, units: np.ndarray, rounds: Sequence[Round]) -> np.ndarray:
+    """Each user's arm after these rounds."""
+    arm = np.zeros(len(units), np.intp)
+    for each in rounds:
+        steps, keys = _climb(users, units, arm, each.limit)
+        taken = np.flatnonzero(users.eligible[steps.user] & (keys < each.cutoff))
+        last = np.full(len(arm), -1)
+        np.maximum.at(last, steps.user[taken], taken)
+        arm = np.where(last < 0, arm, np.append(steps.target, 0)[last])
+    return arm
+
+
+def _climb(users: Candidates, units: np.ndarray, start: np.ndarray, limit: int) -> tuple[Steps, np.ndarray]:
+    """The steps up from each user's arm in `start`, and their keys."""
+    affordable = units - units[np.arange(len(start)), start, None] <= limit
+    steps = climb(np.where(affordable, users.gains, -np.inf), units, start)
+    spare = 31 - RATIO_BITS
+    ratio = (steps.ratio.astype(np.float32).view(np.int32).astype(np.int64) + 2 ** (spare - 1)) >> spare
+    user = (users.user_hash[steps.user] >> (64 - USER_BITS)).astype(np.int64)
+    return steps, ((2**RATIO_BITS - 1 - ratio) << USER_BITS | user) << RUNG_BITS | steps.rung
+
+
+def solve(plan: Plan, survey: Callable[[Plan], Survey], *, explore_only: bool = False) -> Plan:
+    """Settles the plan's rounds. `survey` makes one pass: it adds up `Plan.survey` over all batches."""
+    budget, choices = int(min(plan.total / plan.unit, LAST_KEY)), len(plan.explorable)
+    plan = replace(plan, explore=plan.explore if choices > 1 else 0, rounds=(Round(budget),))
     found = survey(plan)
     if found.broken:
         raise DiscoError(f"The scores of {found.broken:,} users are not finite, so nothing was allocated.")
-    while (cost := max(found.exploration, plan.explore * found.every_arm / len(plan.menu.arms))) > budget:
+    while (cost := max(found.exploration, plan.explore * found.every_arm / choices)) > budget:
         plan = replace(plan, explore=plan.explore * budget / cost / 2)
         found = survey(plan)
+    if explore_only:
+        return replace(plan, rounds=())
 
-    left = available = budget - found.exploration
+    left = budget - found.exploration
+    negligible = NEGLIGIBLE * left
     while True:
-        steps = found.steps
-        edge = int(np.searchsorted(steps.costs.cumsum(), left, side="right"))
-        if edge == len(steps.keys):
-            return replace(plan, cutoff=plan.horizon)
-        left -= int(steps.costs[:edge].sum())
-        cutoff = int(steps.keys[edge])
-        if not steps.dropped:
-            return replace(plan, cutoff=cutoff, extras=_fill(steps.keys[edge:], steps.costs[edge:], left))
-        last = int(steps.keys[edge : edge + CLOSER_LOOK][-1])
-        plan = replace(plan, cutoff=cutoff, horizon=last + 2**steps.dropped - 1)
-        if left < NEGLIGIBLE * available:
+        plan, left = _settle_round(plan, found.steps, left, negligible, survey)
+        took_all = plan.rounds[-1].cutoff == LAST_KEY
+        too_little = left < max(negligible, plan.menu.cheapest_step / plan.unit)
+        # Costs that vary by user always leave some change, so the rounds are limited.
+        if took_all or too_little or len(plan.rounds) > len(plan.menu.arms):
             return plan
+        plan = replace(plan, rounds=(*plan.rounds, Round(left)))
         found = survey(plan)
 
 
-def _fill(keys: np.ndarray, costs: np.ndarray, left: int) -> np.ndarray:
-    """Spends what is left, once a step does not fit, on later steps that do."""
-    taken, stopped = [], set()
-    for key, cost in zip(keys.tolist(), costs.tolist(), strict=True):
-        user = (key >> RUNG_BITS) % 2**USER_BITS
-        if cost <= left and user not in stopped:
-            taken.append(key)
-            left -= cost
-        else:
-            stopped.add(user)
-    return np.array(taken, np.int64)
+def _settle_round(
+    plan: Plan, steps: Histogram, left: int, negligible: float, survey: Callable[[Plan], Survey]
+) -> tuple[Plan, int]:
+    """Moves the last round's cutoff up to the first step that does not fit. Also returns the money left."""
+    *settled, last = plan.rounds
+    while True:
+        edge = int(np.searchsorted(steps.costs.cumsum(), left, side="right"))
+        left -= int(steps.costs[:edge].sum())
+        if edge == len(steps.keys):
+            return replace(plan, rounds=(*settled, replace(last, cutoff=last.horizon))), left
+        cutoff = int(steps.keys[edge])
+        last = replace(last, cutoff=cutoff, horizon=cutoff + 2**steps.dropped - 1)
+        plan = replace(plan, rounds=(*settled, last))
+        if not steps.dropped or left < negligible:
+            return plan, left
+        steps = survey(plan).steps

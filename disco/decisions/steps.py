@@ -33,6 +33,11 @@ class Menu:
             on_outcome=np.array([False, *(offer in budget.paid_on_outcome for offer in offers)]),
         )
 
+    @property
+    def cheapest_step(self) -> float:
+        """No move to a dearer arm costs less than this."""
+        return 0.0 if self.on_outcome.any() else float(np.diff(np.unique(self.prices)).min(initial=np.inf))
+
     def costs(self, outcomes: np.ndarray) -> np.ndarray:
         """An offer paid on the outcome is also paid to those who would have come anyway."""
         return np.asarray(self.prices * np.where(self.on_outcome, outcomes.clip(0, 1), 1))
@@ -50,13 +55,14 @@ class Steps:
     ratio: np.ndarray  # infinite for a step that is free
 
 
-def climb(gains: np.ndarray, costs: np.ndarray) -> Steps:
-    """Walks the upper convex hull of each user's (cost, gain) points, from the control in column 0.
+def climb(gains: np.ndarray, costs: np.ndarray, start: np.ndarray | None = None) -> Steps:
+    """Walks the upper convex hull of each user's (cost, gain) points, from their arm in `start`.
 
-    Both arrays are (users, arms). A step that gains nothing is never taken.
+    `gains` and `costs` are (users, arms). By default everyone starts at the control, in column 0. A step
+    that gains nothing is never taken.
     """
     user = np.arange(len(gains))
-    arm, ceiling = np.zeros_like(user), np.full(len(user), np.inf)
+    arm, ceiling = np.zeros_like(user) if start is None else start, np.full(len(user), np.inf)
     rungs = []
     for rung in range(gains.shape[1]):
         extra_gain = gains[user] - gains[user, arm, None]

@@ -15,7 +15,15 @@ from disco_pipelines import batches
 from disco_pipelines.summaries import fold
 
 
-def allocate(scores: Path, target: Path, treatment: Treatment, config: Config, as_of: date) -> Allocation:
+def allocate(
+    scores: Path,
+    target: Path,
+    treatment: Treatment,
+    config: Config,
+    as_of: date,
+    *,
+    explore_only: bool = False,
+) -> Allocation:
     """Writes `assignments` to the new folder `target`. `treatment` is that of the model that scored."""
     assigner = Assigner.of(treatment, config, as_of)
     present = pq.read_schema(batches.parquet_files(scores)[0]).names
@@ -24,6 +32,6 @@ def allocate(scores: Path, target: Path, treatment: Treatment, config: Config, a
     def survey(plan: Plan) -> Survey:
         return fold(batches.read(scores, columns), partial(assigner.survey, plan))
 
-    plan = solve(assigner.opening_plan, assigner.budget.total, survey)
+    plan = solve(assigner.opening_plan, survey, explore_only=explore_only)
     batches.map_parquet(scores, list({*columns, *CARRIED}), partial(assigner.assign, plan), target)
     return assigner.conclude(plan, fold(batches.read(target, TALLIED), assigner.tally))

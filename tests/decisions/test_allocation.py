@@ -101,6 +101,44 @@ def test_money_that_buys_nothing_stays_unspent():
     assert summary.spend == 7
 
 
+@pytest.mark.parametrize("explore", [0, 0.05])
+@pytest.mark.parametrize("large_gains", [0.001, 0.9])
+def test_an_offer_dearer_than_the_budget_does_not_block_a_cheap_one(large_gains, explore):
+    config = config_with(total=100, cost={"small": 2, "large": 101}, explore=explore)
+    assignments, summary = allocated(scores_of([[0, 0.01, large_gains]] * 1_000), config)
+    assert assignments["arm"].value_counts().to_dict() == {"none": 950, "small": 50}
+    assert (summary.explore, summary.unscored) == (explore, ())
+    assert set(assignments["propensity"].round(9)) == {explore / 2 or 1, 1 - explore / 2}
+
+
+@pytest.mark.parametrize("bins", [knapsack.BINS, 64])
+def test_what_a_dear_step_leaves_over_buys_the_best_cheap_offers(bins, monkeypatch):
+    monkeypatch.setattr(knapsack, "BINS", bins)
+    # The first users' ladders skip `small`. The others' have nothing else, and it gains them little.
+    outcomes = np.repeat([[0, 0.01, 0.9], [0, 0.001, 0]], 2_000, axis=0)
+    config = config_with(total=500 * 101 + 100, cost={"small": 2, "large": 101}, explore=0)
+    assignments, _ = allocated(scores_of(outcomes), config, batches=3)
+    assert assignments["arm"][:2_000].value_counts().to_dict() == {"none": 1_450, "large": 500, "small": 50}
+    assert set(assignments["arm"][2_000:]) == {"none"}
+
+
+def test_each_smaller_remainder_buys_the_next_cheaper_offer():
+    arms = ("none", "small", "medium", "large")
+    config = config_with(total=1_950, cost={"small": 2, "medium": 100, "large": 1_000}, explore=0)
+    scores = scores_of([[0, 0.0001, 0.05, 0.9]] * 100, arms=arms)
+    _, summary = allocated(scores, config, Treatment(columns=("coupon",), arms=arms))
+    assert [given.users for given in summary.arms.values()] == [65, 25, 9, 1]
+
+
+def test_a_withheld_list_only_explores_and_its_propensities_are_true():
+    scores, config = scores_of(rates(20_000)), config_with(total=20_000, cost=COST, explore=0.3)
+    assignments, summary = allocated(scores, config, explore_only=True)
+    assert set(assignments.query("not explored")["arm"]) == {"none"}
+    assert summary.spend == summary.explored.spend > 0
+    for _, rows in assignments.groupby("arm"):
+        assert rows["propensity"].to_numpy() == pytest.approx(len(rows) / 20_000, abs=0.01)
+
+
 def test_a_free_offer_needs_no_budget():
     config = config_with(total=0, cost={"small": 0, "large": 5})
     assignments, _ = allocated(scores_of([[0.1, 0.2, 0.9], [0.1, 0.05, 0.9]]), config)

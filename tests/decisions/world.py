@@ -145,7 +145,7 @@ def scores_of(outcomes, ids=None, arms=ARMS, **more) -> pa.Table:
     return pa.table(table | more)
 
 
-def allocated(scores, config, treatment=PROFILE.treatment, as_of=TONIGHT, batches=1):
+def allocated(scores, config, treatment=PROFILE.treatment, as_of=TONIGHT, batches=1, **options):
     """The assignments as a frame, and their summary."""
     assigner = Assigner.of(treatment, config, as_of)
     parts = [scores.take(rows) for rows in np.array_split(np.arange(len(scores)), batches)]
@@ -153,6 +153,6 @@ def allocated(scores, config, treatment=PROFILE.treatment, as_of=TONIGHT, batche
     def survey(plan):
         return reduce(add, (assigner.survey(plan, part) for part in parts))
 
-    plan = solve(assigner.opening_plan, config.budget.total, survey)
+    plan = solve(assigner.opening_plan, survey, **options)
     assignments = pa.concat_tables(assigner.assign(plan, part) for part in parts)
     return assignments.to_pandas(), assigner.conclude(plan, assigner.tally(assignments))
