@@ -18,10 +18,13 @@ from disco.config.tables import Dose, Exposures, Source
 from disco.config.users import Users
 from disco.errors import ConfigError
 
+BLANK = "FILL IN"  # what `disco init` writes where it cannot tell
+
 
 class Config(Section):
     name: str = Field(pattern=r"^\w[\w. -]*$", max_length=200)  # it becomes part of a model's URI
     output: str = Field(min_length=1)
+    features_skip_roles: bool = False
     features: tuple[str, ...] = Field(min_length=1, max_length=limits.MAX_FEATURES)
     categorical: tuple[str, ...] = ()
     exposures: Exposures
@@ -41,6 +44,10 @@ class Config(Section):
     def sources(self) -> list[Source]:
         return [source for source in (self.exposures, self.users, self.exposures.events) if source]
 
+    def id_column(self, source: Source | None) -> str | None:
+        """The user id's name in one of the tables."""
+        return (source and source.user_id) or self.exposures.user_id
+
     @property
     def doses(self) -> dict[str, tuple[float, ...]]:
         """Each arm's dose, the control first. Empty when the arms are named."""
@@ -48,6 +55,23 @@ class Config(Section):
         return {
             label: tuple(map(float, dose if isinstance(dose, tuple) else [dose]))
             for label, dose in named.items()
+        }
+
+    @model_validator(mode="before")
+    @classmethod
+    def _skip_roles(cls, given: Any) -> Any:
+        """Lets a starter list the features before the user has said which columns have a role."""
+        if not isinstance(given, dict) or given.get("features_skip_roles") is not True:
+            return given
+        sections = [given[name] for name in ("exposures", "users") if isinstance(given.get(name), dict)]
+        keys = ("treatment", "outcome", "user_id", "time", "propensity", "eligible")
+        values = [section.get(key) for section in sections for key in keys]
+        names = [name for value in values for name in (value if isinstance(value, list) else [value])]
+        roles = {columns.suffix(name) or name for name in names if isinstance(name, str)}
+        return given | {
+            key: [name for name in given[key] if (columns.suffix(str(name)) or name) not in roles]
+            for key in ("features", "categorical")
+            if isinstance(given.get(key), list)
         }
 
     @model_validator(mode="after")
@@ -64,7 +88,7 @@ class Config(Section):
             *((name, "a feature") for name in self.features),
             *((name, "the treatment") for name in table.treatment_columns),
             (table.outcome, "the outcome"),
-            (table.user_id, "the user id"),
+            *((name, "the user id") for name in {table.user_id, self.id_column(self.users)}),
             (table.propensity, "the propensity"),
         ]
         for name in _repeated(name for name, _ in roles if name):
@@ -115,6 +139,8 @@ def load_config(file: Path | str) -> Config:
         settings = tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise ConfigError(f"Cannot read the config {file}: {error}") from None
+    if blanks := list(_blanks(settings)):
+        raise ConfigError(f'{file} has blanks. Replace "{BLANK}" in {", ".join(blanks)}.')
     _resolve_paths(settings, file.parent)
     try:
         return Config.model_validate(settings)
@@ -123,9 +149,17 @@ def load_config(file: Path | str) -> Config:
         raise ConfigError("\n- ".join([f"{file} is not a valid config:", *faults])) from None
 
 
-def _resolve_paths(table: dict[str, Any], start: Path) -> None:
+def _blanks(table: dict[str, Any]) -> Iterator[str]:
     for key, value in table.items():
         if isinstance(value, dict):
+            yield from (f"{key}.{inner}" for inner in _blanks(value))
+        elif value == BLANK:
+            yield key
+
+
+def _resolve_paths(table: dict[str, Any], start: Path) -> None:
+    for key, value in table.items():
+        if isinstance(value, dict) and key != "filter":
             _resolve_paths(value, start)
         elif key in ("path", "output") and isinstance(value, str) and value and "://" not in value:
             table[key] = str((start / Path(value).expanduser()).resolve())

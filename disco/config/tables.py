@@ -2,20 +2,56 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, StrictBool, model_validator
+from pydantic import Field, StrictBool, field_validator, model_validator
 
 from disco.config.section import Section
 
 Dose = float | tuple[float, ...]
+Value = str | StrictBool | int | float
+
+CONTROL = "control"  # the control's label, where the table has none for it
+
+
+class Condition(Section):
+    """What one column must hold for a row to be read."""
+
+    keep: tuple[Value, ...] = ()
+    drop: tuple[Value, ...] = ()
+    min: float | None = None
+    max: float | None = None
+    gaps: Literal["keep", "drop"] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_a_table(cls, given: object) -> object:
+        if not isinstance(given, dict | cls) or not given:
+            raise ValueError('give `keep`, `drop`, `min`, `max` or `gaps`, such as { drop = ["cancelled"] }')
+        return given
+
+    @field_validator("keep", "drop", mode="before")
+    @classmethod
+    def _is_a_list(cls, given: object) -> object:
+        if given == []:
+            raise ValueError("list at least one value")
+        return given if isinstance(given, list | tuple) else [given]
 
 
 class Source(Section):
-    """Where a table is, and how to read text that could mean two things."""
+    """Where a table is, which rows to read, and how to read text that could mean two things."""
 
     path: str | None = Field(default=None, min_length=1)  # a Parquet or CSV file, or a folder of them
     table: str | None = Field(default=None, min_length=1)  # a name in Spark's catalog
     time_format: str | None = None  # a Spark pattern, such as "dd/MM/yyyy"
     decimal: Literal[".", ","] | None = None
+    user_id: str | None = None  # in the users and the events, only if it is not named as in the exposures
+    filter: dict[str, Condition] = Field(default_factory=dict)  # by column; a row must meet them all
+
+    @field_validator("filter", mode="before")
+    @classmethod
+    def _is_not_sql(cls, given: object) -> object:
+        if not isinstance(given, dict):
+            raise ValueError('give a condition for each column, such as filter.status.drop = ["cancelled"]')
+        return given
 
     @model_validator(mode="after")
     def _has_one_location(self) -> Self:
@@ -40,9 +76,8 @@ class Events(Source):
 
 class Exposures(Source):
     treatment: str | tuple[str, ...]
-    control: str | StrictBool | Dose
+    control: str | StrictBool | Dose  # "" if the control's treatment is blank
     outcome: str  # a column, or with `events` the name to give the outcome
-    user_id: str | None = None
     time: str | None = None
     propensity: str | None = None
     outcome_window_days: float | None = Field(default=None, gt=0, le=36_500)
@@ -50,11 +85,17 @@ class Exposures(Source):
     events: Events | None = None
 
     @property
+    def control_label(self) -> str | bool | Dose:
+        return CONTROL if self.control == "" else self.control
+
+    @property
     def treatment_columns(self) -> tuple[str, ...]:
         return (self.treatment,) if isinstance(self.treatment, str) else self.treatment
 
     @model_validator(mode="after")
     def _has_what_its_keys_need(self) -> Self:
+        if not (self.outcome and all(self.treatment_columns)):
+            raise ValueError("fill in `treatment` and `outcome`, which cannot be empty")
         needs = {
             "table": ("user_id",),
             "outcome_window_days": ("time",),

@@ -13,12 +13,12 @@ from disco.errors import DataError
 from disco.preparation import FeatureType
 from disco.spark_text import quoted
 from disco_jobs import spelling
-from disco_jobs.sources import RAGGED, RawTable
+from disco_jobs.parts import MOMENTS, RAGGED
+from disco_jobs.sources import KEPT, RawTable
 from disco_jobs.survey import survey_numbers, survey_times
 
 FLOATS = (T.FloatType, T.DoubleType)
 NUMBERS = (T.NumericType, T.BooleanType, T.NullType)
-MOMENTS = (T.DateType, T.TimestampType, T.TimestampNTZType)
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class CellReader:
 
     def feature_type(self, name: str) -> FeatureType:
         kind = self._types[name]
-        if self.table.delimiter:
+        if name in self.table.untyped:
             return self._numbers.types.get(name, "double")
         if isinstance(kind, T.StringType):
             return "string"
@@ -74,9 +74,8 @@ class CellReader:
         self._readings[target] = _Reading(name, value, "true or false", F.col(target).isNull())
 
     def label(self, name: str, target: str) -> None:
-        """The Spark form of `disco.labels.label_of`."""
         self._require(name, (T.StringType, T.DateType, *NUMBERS), "labels")
-        if self.table.delimiter:
+        if name in self.table.untyped:
             # Spark puts this character in place of bytes that are not UTF-8.
             bad = _raw(name).contains("\ufffd")
             self._readings[target] = _Reading(name, spelling.label(_raw(name)), "UTF-8 text", bad)
@@ -88,7 +87,7 @@ class CellReader:
         self._require(name, (T.StringType, T.BinaryType, *NUMBERS), "ids")
         raw, kind = _raw(name), self._types[name]
         self._readings[target] = _Reading(name, raw, "an id", None)
-        if self.table.delimiter:
+        if name in self.table.untyped:
             # A spreadsheet's last row, and what a spreadsheet makes of a long id.
             bad = raw.rlike(r"(?i)^((grand )?totals?:?|sum|\d[.,]\d+e\+\d+)$|\ufffd")
             self._readings[key] = _Reading(name, spelling.whole_number(raw), "an id", bad)
@@ -112,6 +111,10 @@ class CellReader:
             self.last_day = times.last_day
             if times.last_day is not None:
                 value, wanted = spelling.day_number(text), "a day number"
+            elif times.in_digits:
+                digits = spelling.digits_timestamp(text.try_cast("long"))
+                worded = F.when(~text.rlike(r"^\d+$"), spelling.timestamp(text, times.day_first))
+                value = spelling.days(F.coalesce(digits, worded))
             elif self._is_text(name):
                 value = spelling.days(spelling.timestamp(text, times.day_first))
             else:
@@ -119,7 +122,8 @@ class CellReader:
         self._readings[target] = _Reading(name, value, wanted, F.col(target).isNull())
 
     def rows(self, *kept: str) -> DataFrame:
-        """The targets, the `kept` columns of the raw table, and UNREADABLE."""
+        """The targets, the `kept` columns of the raw table, KEPT and UNREADABLE."""
+        kept = (*kept, KEPT)
         readings = self._readings
         sources = dict.fromkeys(reading.column for reading in readings.values())
         raw = self.table.rows.select(
@@ -155,13 +159,7 @@ class CellReader:
         )
 
     def _spelled(self, name: str) -> Column:
-        raw, kind = _raw(name), self._types[name]
-        if not isinstance(kind, T.FractionalType):
-            return raw.cast("string")
-        whole = raw.try_cast("decimal(38, 0)")
-        return F.when(raw % 1 == 0, whole.cast("string")).when(
-            ~F.isnan(raw), raw.cast("double").cast("string")
-        )
+        return spelling.text_of(_raw(name), self._types[name])
 
     def _is_text(self, name: str) -> bool:
         return isinstance(self._types[name], T.StringType)

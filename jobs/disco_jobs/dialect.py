@@ -37,33 +37,47 @@ class Dialect:
     first_rows: tuple[Row, ...] = field(compare=False)
 
 
-def sniff(system: fs.FileSystem, file: fs.FileInfo, wanted: Collection[str] = ()) -> Dialect:
+def sniff(
+    system: fs.FileSystem, file: fs.FileInfo, wanted: Collection[str] = (), characters: int = HEAD_CHARACTERS
+) -> Dialect:
     """The header is the first row with the most `wanted` names, or else the first that is mostly filled."""
     try:
         with io.TextIOWrapper(open_stream(system, file), encoding="utf-8-sig") as text:
-            head = "".join(line for line in text.readlines(HEAD_CHARACTERS) if line.strip())
+            head = "".join(line for line in text.readlines(characters) if line.strip())
         with TemporaryDirectory() as folder, duckdb.connect() as database:
             copy = Path(folder, "head.csv")
             copy.write_text(head, encoding="utf-8")
             [(delimiter, escape)] = database.execute(SNIFF, [str(copy)]).fetchall()
         escape = escape if escape == "\\" else '"'
-        reader = csv.reader(
-            io.StringIO(head),
-            delimiter=delimiter,
-            escapechar=escape if escape == "\\" else None,
-            skipinitialspace=True,
-        )
-        rows = tuple(tuple(cell.strip() for cell in row) for row in reader)
+        dialect = _split(head, delimiter, escape, wanted) if head else None
+        # DuckDB does not try spaces.
+        if dialect and (_matches(dialect.header, wanted) if wanted else len(dialect.header)) < 2:
+            spaced = _split(head, " ", escape, wanted)
+            dialect = spaced if not wanted or _matches(spaced.header, wanted) >= 2 else dialect
     except UnicodeDecodeError:
         raise DataError(f"{file.path} is neither Parquet nor UTF-8 text. Save it as CSV UTF-8.") from None
     except (duckdb.Error, csv.Error, OSError) as error:
         raise DataError(f"{file.path} cannot be read as CSV: {str(error).splitlines()[0]}") from None
-    if not rows:
+    if dialect is None:
         raise DataError(f"{file.path} is empty.")
+    if dialect.delimiter == " " and "" in dialect.header[1:-1]:
+        raise DataError(f"{file.path} is lined up with spaces. Separate its cells with one space or a comma.")
+    return dialect
 
-    names, width = set(map(suffix, wanted)), len(rows[-1])
-    header = max(
-        rows[:50], key=lambda row: (len(names & set(map(suffix, row))), sum(map(bool, row)) > width / 2)
+
+def _split(head: str, delimiter: str, escape: str, wanted: Collection[str]) -> Dialect:
+    reader = csv.reader(
+        io.StringIO(head),
+        delimiter=delimiter,
+        escapechar=escape if escape == "\\" else None,
+        skipinitialspace=delimiter != " ",
     )
+    rows = tuple(tuple(cell.strip() for cell in row) for row in reader)
+    width = len(rows[-1])
+    header = max(rows[:50], key=lambda row: (_matches(row, wanted), sum(map(bool, row)) > width / 2))
     start = rows.index(header)
     return Dialect(delimiter, escape, '"' in head, rows[:start], header, rows[start + 1 :])
+
+
+def _matches(row: Row, wanted: Collection[str]) -> int:
+    return len(set(map(suffix, wanted)) & set(map(suffix, row)))

@@ -1,11 +1,15 @@
 """Finds a table's files, with no engine running."""
 
+import re
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 import pyarrow as pa
 from pyarrow import fs
 
 from disco.errors import ConfigError, DataError
+
+TABLE_LOG = r"/(_delta_log|\.hoodie|metadata/[^/]+\.metadata\.json(\.gz)?)$"
 
 
 def file_system(path: str) -> tuple[fs.FileSystem, str]:
@@ -28,10 +32,10 @@ def data_files(path: str) -> list[fs.FileInfo]:
         files = [found]
     else:
         entries = system.get_file_info(fs.FileSelector(root, recursive=True))
-        if any(entry.base_name in ("_delta_log", ".hoodie") for entry in entries):
+        if _is_versioned(system, PurePosixPath(root), entries):
             raise DataError(
-                f"{root} is a Delta or Hudi table, whose files include deleted rows. "
-                "Give its name in Spark's catalog as `table`."
+                f"{root} is a Delta, Hudi or Iceberg table, or part of one, whose files include deleted "
+                "rows. Give its name in Spark's catalog as `table`."
             )
         files = [
             entry
@@ -49,6 +53,19 @@ def is_parquet(system: fs.FileSystem, file: fs.FileInfo) -> bool:
 def open_stream(system: fs.FileSystem, file: fs.FileInfo) -> pa.NativeFile:
     """Decompresses by the file's extension, as Spark does."""
     return system.open_input_stream(file.path, compression="detect")
+
+
+def _is_versioned(system: fs.FileSystem, folder: PurePosixPath, entries: list[fs.FileInfo]) -> bool:
+    """Looks for a table's log in the folder, and above it if it is a partition or Iceberg's `data`."""
+    paths = [entry.path for entry in entries]
+    with suppress(OSError):  # the account may be allowed to read this folder alone
+        while folder.name == "data" or "=" in folder.name:
+            folder = folder.parent
+            for entry in system.get_file_info(fs.FileSelector(str(folder))):
+                is_log = entry.base_name == "metadata" and not entry.is_file
+                inside = system.get_file_info(fs.FileSelector(entry.path)) if is_log else []
+                paths += [entry.path, *(file.path for file in inside)]
+    return any(re.search(TABLE_LOG, path) for path in paths)
 
 
 def _is_hidden(name: str) -> bool:

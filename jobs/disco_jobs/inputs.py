@@ -1,20 +1,23 @@
 """The input tables under the prepared tables' column names and types."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pyspark.sql import Column, DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
 from disco import columns
 from disco.config import Config
-from disco.config.tables import Source
+from disco.config.tables import CONTROL, Source
 from disco.errors import DataError
 from disco.preparation import FeatureType
 from disco.spark_text import quoted
 from disco_jobs.cells import CellReader
+from disco_jobs.filtering import apply_filter
 from disco_jobs.offers import nearest_offer
-from disco_jobs.sources import PLACE, RawTable, open_table, with_positions
+from disco_jobs.parts import PLACE
+from disco_jobs.sources import KEPT, RawTable, open_table, with_positions
+from disco_jobs.survey import amounts_as_text
 
 KEY = "disco_key"  # the user id as text
 
@@ -27,10 +30,13 @@ class Inputs:
     categorical: tuple[str, ...]
     feature_types: dict[str, FeatureType]
     last_day: float | None  # in any table, when times are day numbers and not dates
+    filtered_out: dict[str, int]  # rows, by table
 
 
 def read_inputs(spark: SparkSession, config: Config) -> Inputs:
-    tables = _open_tables(spark, config)
+    tables, filtered_out = _open_tables(spark, config), {}
+    for name, table in tables.items():
+        tables[name], filtered_out[name] = apply_filter(table)
     exposures, events = config.exposures, config.exposures.events
     holder = "users" if config.users else "exposures"
     doses = exposures.treatment_columns if config.offers else ()
@@ -39,8 +45,12 @@ def read_inputs(spark: SparkSession, config: Config) -> Inputs:
         "users": [],
         "events": [events.value if events else None],
     }
-    if tables[holder].delimiter:
-        numbers[holder] += config.features
+    table = tables[holder]
+    texts = [
+        n for n in config.features if table.is_text(n) and n not in (*table.untyped, *config.categorical)
+    ]
+    tables[holder] = replace(table, untyped=table.untyped | amounts_as_text(table, texts))
+    numbers[holder] += [name for name in config.features if name in tables[holder].untyped]
     readers = {
         name: CellReader(table, [n for n in numbers[name] if n], config.categorical)
         for name, table in tables.items()
@@ -57,6 +67,7 @@ def read_inputs(spark: SparkSession, config: Config) -> Inputs:
         categorical=categorical,
         feature_types=types,
         last_day=max((r.last_day for r in readers.values() if r.last_day is not None), default=None),
+        filtered_out=filtered_out,
     )
 
 
@@ -81,8 +92,12 @@ def _open_tables(spark: SparkSession, config: Config) -> dict[str, RawTable]:
         wanted["events"] = events, [events.time, events.value]
     tables, faults = {}, []
     for name, (source, names) in wanted.items():
+        # In these a gap can pass the gate, as an anonymous event or a blank control.
+        keys = [config.id_column(source), *(exposures.treatment_columns if source is exposures else ())]
         try:
-            tables[name] = open_table(spark, name, source, [n for n in (exposures.user_id, *names) if n])
+            tables[name] = open_table(
+                spark, name, source, [n for n in (*keys, *names) if n], [n for n in keys if n]
+            )
         except DataError as error:
             faults.append(str(error))
     if faults:
@@ -99,12 +114,11 @@ def _read_features(reader: CellReader, features: tuple[str, ...], categorical: C
 
 
 def _read_ids_and_times(readers: dict[str, CellReader], config: Config) -> None:
-    sections = {"exposures": config.exposures, "users": config.users, "events": config.exposures.events}
     numbered = {}
     for name, reader in readers.items():
-        if config.exposures.user_id:
-            reader.user_id(config.exposures.user_id, columns.USER_ID, KEY)
-        if time := getattr(sections[name], "time", None):
+        if user_id := config.id_column(reader.table.source):
+            reader.user_id(user_id, columns.USER_ID, KEY)
+        if time := getattr(reader.table.source, "time", None):
             reader.time(time, columns.TIME)
             numbered[f"{name} column {time!r}"] = reader.last_day is not None
     if len(set(numbered.values())) > 1:
@@ -127,9 +141,14 @@ def _exposures(reader: CellReader, config: Config) -> DataFrame:
     rows = (
         reader.rows() if section.user_id else with_positions(reader.rows(PLACE), columns.USER_ID).drop(PLACE)
     )
-    rows = _with_nulls(rows, columns.TIME, columns.PROPENSITY)
+    rows = _with_nulls(rows.filter(KEPT).drop(KEPT), columns.TIME, columns.PROPENSITY)
     if config.offers:
         rows = rows.withColumn(columns.ARM, nearest_offer(config))
+    else:
+        blank = CONTROL if section.control == "" else None
+        rows = rows.withColumn(
+            columns.ARM, F.when(F.trim(columns.ARM) != "", F.col(columns.ARM)).otherwise(blank)
+        )
     if section.user_id:
         return rows.withColumn(columns.USER_HASH, F.xxhash64(KEY))
     # A position changes when the file is reordered, and must not move a row into the holdout.
@@ -145,13 +164,26 @@ def _users(reader: CellReader, eligible: str | None) -> DataFrame:
     if eligible:
         reader.flag(eligible, columns.ELIGIBLE)
     rows = _with_nulls(reader.rows(), columns.TIME).withColumn(columns.USER_HASH, F.xxhash64(KEY))
-    return rows if eligible else rows.withColumn(columns.ELIGIBLE, F.lit(True))
+    rows = rows if eligible else rows.withColumn(columns.ELIGIBLE, F.lit(True))
+    source, kept, time = reader.table.source, F.col(KEPT), F.col(columns.TIME)
+    if not (source.filter and getattr(source, "time", None)):
+        return rows.filter(kept).drop(KEPT)
+    # Dropping the row that closes an account would bring back the one before it, so it stays, ineligible.
+    first_kept = F.min(F.when(kept, time)).over(Window.partitionBy(KEY))
+    none_kept_then = ~F.max(kept).over(Window.partitionBy(KEY, time))
+    return (
+        rows.withColumn(columns.ELIGIBLE, F.col(columns.ELIGIBLE) & kept)
+        .withColumn(KEPT, kept | ((time > first_kept) & none_kept_then))
+        .filter(kept)
+        .drop(KEPT)
+    )
 
 
 def _events(reader: CellReader, value: str | None) -> DataFrame:
     if value:
         reader.number(value, columns.VALUE)
-    return reader.rows() if value else reader.rows().withColumn(columns.VALUE, F.lit(1.0))
+    rows = reader.rows().filter(KEPT).drop(KEPT)
+    return rows if value else rows.withColumn(columns.VALUE, F.lit(1.0))
 
 
 def _with_nulls(rows: DataFrame, *names: str) -> DataFrame:

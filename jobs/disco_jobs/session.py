@@ -50,6 +50,7 @@ EMBEDDED = {
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.driver.host": "127.0.0.1",
     "spark.sql.artifact.isolation.enabled": "false",  # or generated code looks its classes up over RPC
+    "spark.sql.sources.parallelPartitionDiscovery.threshold": "100000",  # or each file is listed by a task
     "spark.hadoop.fs.file.impl": "org.apache.hadoop.fs.RawLocalFileSystem",  # writes no .crc files
 }
 

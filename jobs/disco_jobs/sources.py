@@ -1,70 +1,74 @@
 """Opens a Parquet, CSV or catalog table, and finds the columns that the config names."""
 
-import difflib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import reduce
 
 from pyspark.errors import AnalysisException
-from pyspark.sql import Column, DataFrame, SparkSession, Window
+from pyspark.sql import DataFrame, DataFrameReader, SparkSession, Window
 from pyspark.sql import functions as F
+from pyspark.sql import types as T
 
-from disco.columns import suffix
 from disco.config.tables import Source
 from disco.errors import ConfigError, DataError
 from disco.spark_text import path_to_read, path_to_write, quoted
 from disco_jobs.dialect import Dialect, sniff
 from disco_jobs.files import data_files, file_system, is_parquet
+from disco_jobs.parquet import read_parquet
+from disco_jobs.parts import PLACE, RAGGED, Part, absent_columns, find_columns, stack
+from disco_jobs.session import FIXED
 
-RAGGED = "disco_ragged"  # the text of a CSV row with too many or too few cells, else null
-PLACE = "disco_place"  # the file, and the part of it, that a row came from
+KEPT = "disco_kept"  # whether the row passes the table's filter
 
 
 @dataclass(frozen=True)
 class RawTable:
-    """The wanted columns under the config's names, with RAGGED and PLACE. A CSV's are all text."""
+    """The wanted columns under the config's names, with RAGGED, KEPT and, for files, PLACE."""
 
     name: str
     source: Source
     rows: DataFrame
     delimiter: str | None  # None unless it is CSV
+    untyped: frozenset[str]  # text whose type must be judged from its values, as in all of a CSV
+
+    @property
+    def sound_rows(self) -> DataFrame:
+        return self.rows.filter(F.col(KEPT) & F.col(RAGGED).isNull())
+
+    def is_text(self, column: str) -> bool:
+        return isinstance(self.rows.schema[column].dataType, T.StringType)
 
 
-def open_table(spark: SparkSession, name: str, source: Source, wanted: Sequence[str]) -> RawTable:
-    wanted = list(dict.fromkeys(wanted))
-    sound = F.lit(None).cast("string").alias(RAGGED)
+def open_table(
+    spark: SparkSession, name: str, source: Source, wanted: Sequence[str], in_every_file: Collection[str]
+) -> RawTable:
+    """Any other wanted column is a gap in the rows of a file that lacks it."""
+    wanted = list(dict.fromkeys([*wanted, *source.filter]))
     if source.path is None:
-        rows = catalog_table(spark, str(source.table))
-        return RawTable(name, source, rows.select(*_choose(name, rows.columns, wanted), sound), None)
-
-    system, root = file_system(source.path)
-    files = data_files(source.path)
-    if not files:
-        raise DataError(f"{name}: {root} is empty.")
-    if is_parquet(system, files[0]):
-        # Spark finds either `key=value` folders or plain ones, and skips the other kind in silence.
-        partitioned = any("=" in file.path[len(root) :].rpartition("/")[0] for file in files)
-        rows = spark.read.parquet(path_to_read(source.path), recursiveFileLookup=not partitioned)
-        if partitioned and len(rows.inputFiles()) < len(files):
-            raise DataError(f"{name}: {root} holds files both inside and outside its key=value folders.")
-        return RawTable(
-            name, source, rows.select(*_choose(name, rows.columns, wanted), sound, _place()), None
-        )
-
-    alike: dict[Dialect, list[str]] = defaultdict(list)
-    for file in files:
-        alike[sniff(system, file, wanted)].append(source.path.rstrip("/") + file.path[len(root) :])
-    folder = source.path if files[0].path != root else None
-    parts = [_read_csv(spark, name, dialect, paths, folder, wanted) for dialect, paths in alike.items()]
-    return RawTable(name, source, reduce(DataFrame.unionByName, parts), next(iter(alike)).delimiter)
+        parts, delimiter = [_read_catalog(spark, str(source.table), wanted)], None
+    else:
+        parts, delimiter = _read_files(spark, name, source.path, wanted)
+    if faults := list(absent_columns(name, parts, source.filter)):
+        raise ConfigError("\n".join(f"{name}.filter: {fault}" for fault in faults))
+    if faults := list(absent_columns(name, parts, wanted, in_every_file)):
+        raise DataError("\n".join(faults))
+    rows, mixed = stack(parts)
+    untyped = frozenset(wanted if delimiter else mixed)
+    return RawTable(name, source, rows.withColumn(KEPT, F.lit(True)), delimiter, untyped)
 
 
 def catalog_table(spark: SparkSession, name: str) -> DataFrame:
+    """Hive keeps names in lower case, so a case-sensitive session reads `totalSpend` in a file as nulls."""
+    reading = spark.newSession()
+    for key, value in (spark.conf.getAll | FIXED | {"spark.sql.caseSensitive": "false"}).items():
+        if reading.conf.get(key, None) != value:
+            reading.conf.set(key, value)
     try:
-        return spark.read.table(name)
+        # The view hands the plan to this session, and its scans keep the other's settings.
+        reading.read.table(name).createOrReplaceGlobalTempView("disco_table")
     except AnalysisException as error:
         raise ConfigError(f"Table {name!r}: {error.getMessage().strip().splitlines()[0]}") from None
+    return spark.read.table("global_temp.disco_table")
 
 
 def with_positions(rows: DataFrame, name: str) -> DataFrame:
@@ -81,11 +85,39 @@ def with_positions(rows: DataFrame, name: str) -> DataFrame:
     )
 
 
-def _read_csv(
-    spark: SparkSession, name: str, dialect: Dialect, paths: list[str], folder: str | None, wanted: list[str]
-) -> DataFrame:
+def _read_catalog(spark: SparkSession, table: str, wanted: list[str]) -> Part:
+    rows = catalog_table(spark, table)
+    found = find_columns(table, rows.columns, wanted)
+    chosen = (F.col(quoted(rows.columns[position])).alias(column) for column, position in found.items())
+    return Part(table, rows.columns, rows.select(*chosen, F.lit(None).cast("string").alias(RAGGED)))
+
+
+def _read_files(
+    spark: SparkSession, name: str, path: str, wanted: list[str]
+) -> tuple[list[Part], str | None]:
+    """The parts, and the delimiter if they are CSV."""
+    system, root = file_system(path)
+    files = data_files(path)
+    if not files:
+        raise DataError(f"{name}: {root} is empty.")
+    if len({"=" in file.path[len(root) :].rpartition("/")[0] for file in files}) > 1:
+        raise DataError(f"{name}: {root} holds files both inside and outside its key=value folders.")
+    paths = {file.path: path.rstrip("/") + file.path[len(root) :] for file in files}
+
+    def reader() -> DataFrameReader:
+        return spark.read if files[0].path == root else spark.read.option("basePath", path_to_write(path))
+
+    if is_parquet(system, files[0]):
+        return list(read_parquet(reader, system, paths, wanted)), None
+    alike: dict[Dialect, list[str]] = defaultdict(list)
+    for file in files:
+        alike[sniff(system, file, wanted)].append(paths[file.path])
+    parts = [_read_csv(reader(), dialect, group, wanted) for dialect, group in alike.items()]
+    return parts, next(iter(alike)).delimiter
+
+
+def _read_csv(reader: DataFrameReader, dialect: Dialect, paths: list[str], wanted: list[str]) -> Part:
     cells = [f"disco_cell_{position}" for position in range(len(dialect.header))]
-    reader = spark.read.option("basePath", path_to_write(folder)) if folder else spark.read
     rows = reader.csv(
         [path_to_read(path) for path in paths],
         schema=", ".join(f"{cell} string" for cell in [*cells, RAGGED]),
@@ -102,44 +134,4 @@ def _read_csv(
     rows = rows.filter(~F.replace(F.concat_ws("", *cells), F.lit(" ")).isin(not_data))
     partitions = rows.columns[len(cells) + 1 :]
     values = [F.nullif(F.trim(quoted(cell)), F.lit("")) for cell in [*cells, *partitions]]
-    where = f"{name} ({paths[0].rpartition('/')[2]})"
-    found = find_columns(where, [*dialect.header, *partitions], wanted)
-    return rows.select(
-        *(values[position].alias(column) for column, position in found.items()), RAGGED, _place()
-    )
-
-
-def find_columns(table: str, present: Sequence[str], wanted: Sequence[str]) -> dict[str, int]:
-    """Each wanted column's position. An exact name wins; else case, spaces and punctuation are ignored."""
-    exact, loose = defaultdict(list), defaultdict(list)
-    for position, column in enumerate(present):
-        exact[column].append(position)
-        if column not in wanted:
-            loose[suffix(column) or column].append(position)
-    found, faults = {}, []
-    for column in wanted:
-        matches = exact.get(column) or loose.get(suffix(column), [])
-        if len(matches) == 1:
-            found[column] = matches[0]
-        elif matches:
-            faults.append(f"{table} has {len(matches)} columns named {column!r}.")
-        elif near := difflib.get_close_matches(column, present):
-            faults.append(f"{table} has no column {column!r}. Near matches: {_listed(near)}.")
-        else:
-            faults.append(f"{table} has no column {column!r}. Its columns are {_listed(present)}.")
-    if faults:
-        raise DataError("\n".join(faults))
-    return found
-
-
-def _choose(table: str, present: list[str], wanted: list[str]) -> list[Column]:
-    found = find_columns(table, present, wanted)
-    return [F.col(quoted(present[position])).alias(column) for column, position in found.items()]
-
-
-def _place() -> Column:
-    return F.struct("_metadata.file_path", "_metadata.file_block_start").alias(PLACE)
-
-
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(repr(name[:60]) for name in names[:20]) + (", ..." if len(names) > 20 else "")
+    return Part.of(paths[0], rows, list(zip([*dialect.header, *partitions], values, strict=True)), wanted)

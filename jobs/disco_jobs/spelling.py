@@ -2,13 +2,42 @@
 
 from pyspark.sql import Column
 from pyspark.sql import functions as F
+from pyspark.sql import types as T
 
 MICROSECONDS_A_DAY = 86_400 * 10**6
 
 # In a column of labels these are labels: "NA" is a region, and "None" an arm.
-GAPS = ("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n")
+GAPS = (
+    "",
+    "na",
+    "n/a",
+    "#n/a",
+    "<na>",
+    "nan",
+    "nat",
+    "null",
+    "none",
+    "\\n",
+    "-",
+    "--",
+    "\u2013",
+    "\u2014",
+    "?",
+)
+# Both Java and Arrow's RE2 read the next three patterns.
 # What was meant as a number, even if it cannot be read as one, such as "$12" or "5%".
-NUMBER_LIKE = r"(?iU)^(true|false|[-+\u2212(\p{Sc} ]*[.,]?\d[\d.,'\s]*(e[-+]?\d+)?[%\p{Sc}) ]*)$"
+NUMBER_LIKE = "(?iU)^(true|false|[-+\u2212" r"(\p{Sc} ]*[.,]?\d[\d.,'\s]*(e[-+]?\d+)?[%\p{Sc}) ]*)$"
+DATE_LIKE = (
+    r"(?i)^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
+    r"|\d\d?[ -][a-z]{3,9}[ -]\d{2,4}|[a-z]{3,9} \d\d?, \d{4})([ T]\d\d?:.*)?$"
+)
+# A number with a unit, such as "12 kg" or "USD 12.50". "Store 12" is a label.
+WITH_UNIT = (
+    r"^-?(\d[\d.,]* ?\p{L}[\p{L}./]*|\p{L}{1,3}\.? ?-?\d[\d,]*[.,]\d\d"
+    r"|([A-Z]{1,2}\p{Sc}|USD|EUR|GBP|CHF|CNY|RMB|JPY|KRW|INR|IDR|BRL|CAD|AUD|R[sp]\.?) ?-?\d[\d.,]*)$"
+)
+# So few distinct numbers are learned as well when they are taken for labels.
+FEW_NUMBERS = 10
 YEAR_LAST = r"^(\d{1,2})[-/](\d{1,2})[-/](\d{4})"
 CLOCK = "[ H:mm[:ss]]"
 WORDED_DATES = ("d MMM yyyy", "d-MMM-yyyy", "d MMMM yyyy", "MMM d, yyyy", "MMMM d, yyyy")
@@ -16,6 +45,14 @@ WORDED_DATES = ("d MMM yyyy", "d-MMM-yyyy", "d MMMM yyyy", "MMM d, yyyy", "MMMM 
 
 def is_gap(text: Column) -> Column:
     return text.isNull() | F.lower(text).isin(*GAPS)
+
+
+def text_of(raw: Column, kind: T.DataType) -> Column:
+    """A value of any type as text. The Spark form of `disco.labels.label_of`."""
+    if not isinstance(kind, T.FractionalType):
+        return raw.cast("string")
+    whole = raw.try_cast("decimal(38, 0)")
+    return F.when(raw % 1 == 0, whole.cast("string")).when(~F.isnan(raw), raw.cast("double").cast("string"))
 
 
 def is_number(text: Column, decimal: str) -> Column:
@@ -59,18 +96,25 @@ def timestamp(text: Column, day_first: bool) -> Column:
     )
 
 
+def digits_timestamp(count: Column) -> Column:
+    """20260131, to which the hour, the minute and the second may be joined."""
+    digits = F.regexp_extract(count.cast("string"), r"^(19|20|21)\d{6}(\d\d){0,3}$", 0)
+    return F.try_to_timestamp(F.rpad(digits, 14, "0"), F.lit("yyyyMMddHHmmss"))
+
+
 def counted_timestamp(count: Column) -> Column:
-    """20260131, or a count since 1970. For the years 1974 to 2255 its size tells its unit."""
-    moment = F.when(
-        count.between(19_000_101, 22_551_231), F.try_to_timestamp(count.cast("string"), F.lit("yyyyMMdd"))
-    )
+    """20260131, or a count since 1970, whose size tells its unit.
+
+    A count outside the years 1985 to 2039 is more likely a date in digits, such as 2601311030.
+    """
+    moment = F.when(count < 10**8, digits_timestamp(count))
     for per_second, microseconds in (
         (1, count * 10**6),
         (10**3, count * 10**3),
         (10**6, count),
         (10**9, F.call_function("div", count, F.lit(10**3))),
     ):
-        plausible = count.between(10**8 * per_second, 9 * 10**9 * per_second)
+        plausible = count.between(5 * 10**8 * per_second, 22 * 10**8 * per_second)
         moment = moment.when(plausible, F.timestamp_micros(microseconds))
     return moment
 

@@ -3,13 +3,18 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
+import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import functions as F
 
 from disco.errors import DataError
 from disco.preparation import FeatureType
 from disco.spark_text import quoted
 from disco_jobs import spelling
-from disco_jobs.sources import RAGGED, RawTable
+from disco_jobs.sources import RawTable
+
+SAMPLED_ROWS = 10_000
+MANY_LABELS = 50
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,7 @@ class Numbers:
 @dataclass(frozen=True)
 class Times:
     day_first: bool = False
+    in_digits: bool = False  # such as 2026013110, which is also a count of seconds
     last_day: float | None = None  # the largest, when the times are day numbers and not dates
 
 
@@ -33,16 +39,21 @@ def survey_numbers(table: RawTable, names: Sequence[str], labels: Collection[str
     # A lone 1.234 is a fraction unless the file has the separator that goes with decimal commas.
     two_ways = point & comma & text.rlike("[.,]" if table.delimiter == ";" else ",")
     is_label = F.col("position").isin([position for position, name in enumerate(names) if name in labels])
+    boolean = F.lower(text).isin("true", "false")
+    like = point | text.rlike(spelling.NUMBER_LIKE) | text.rlike(spelling.DATE_LIKE)
+    amount = like | text.rlike(spelling.WITH_UNIT)
+    amounts, words = (F.approx_count_distinct(F.when(which, text), 0.1) for which in (amount, ~amount))
+    # Counting distinct values finds the numbers in a column whose rows mostly say "unknown".
+    numeric = (F.avg(like.cast("int")) >= 0.5) | (amounts > F.greatest(words, F.lit(spelling.FEW_NUMBERS)))
     columns = (
-        table.rows.filter(F.col(RAGGED).isNull())
-        .select(F.posexplode(F.array(*map(quoted, names))).alias("position", "text"))
+        table.sound_rows.select(F.posexplode(F.array(*map(quoted, names))).alias("position", "text"))
         .filter(~spelling.is_gap(text))
         .groupBy("position")
         .agg(
-            F.when(F.avg(text.rlike(spelling.NUMBER_LIKE).cast("int")) < 0.5, "string")
+            F.when(~numeric, "string")
             # As a number, the code 01234 would reach the registered model as another label.
-            .when(is_label & F.some(text.rlike(r"^0\d")), "string")
-            .when(F.every(F.lower(text).isin("true", "false")), "boolean")
+            .when(is_label & F.some(text.rlike(r"^0\d") | ~(point | boolean)), "string")
+            .when(F.every(boolean), "boolean")
             .when(F.every(text.rlike(r"^[-+]?\d+$")), "long")
             .otherwise("double")
             .alias("type"),
@@ -52,11 +63,11 @@ def survey_numbers(table: RawTable, names: Sequence[str], labels: Collection[str
         .orderBy("position")
         .collect()
     )
-    numeric = [
+    voters = [
         column for column in columns if column.type != "string" and names[column.position] not in labels
     ]
-    lead = sum(column.lead_of_commas for column in numeric)
-    unclear = next((column for column in numeric if column.unclear), None)
+    lead = sum(column.lead_of_commas for column in voters)
+    unclear = next((column for column in voters if column.unclear), None)
     if unclear and not lead and not table.source.decimal:
         raise DataError(
             f"{table.name}: {unclear.unclear!r} in column {names[unclear.position]!r} may be a fraction or "
@@ -68,17 +79,35 @@ def survey_numbers(table: RawTable, names: Sequence[str], labels: Collection[str
     )
 
 
+def amounts_as_text(table: RawTable, names: Sequence[str]) -> set[str]:
+    """The columns that a typed table declares as text, but whose first rows are not labels."""
+    if not names:
+        return set()
+    sample = table.sound_rows.select(*map(quoted, names)).limit(SAMPLED_ROWS).toArrow()
+    return {name for name in names if holds_amounts(sample[name])}
+
+
+def holds_amounts(texts: pa.ChunkedArray) -> bool:
+    """Many different fractions, amounts or dates. Whole numbers that were stored as text are codes."""
+    distinct = pc.unique(texts)
+    patterns = (r"^-?\p{Sc}?\d[\d,]*[.,]\d+ ?[%\p{Sc}]?$", spelling.WITH_UNIT, spelling.DATE_LIKE)
+    amounts = pc.match_substring_regex(distinct, "|".join(f"({pattern})" for pattern in patterns))
+    return bool(amounts.true_count > max(MANY_LABELS, amounts.false_count))
+
+
 def survey_times(table: RawTable, name: str) -> Times:
     """Looks at a time column that holds text or numbers."""
     text = F.col("text")
     day = spelling.day_number(text)
     first, second = (F.regexp_extract(text, spelling.YEAR_LAST, part).try_cast("int") for part in (1, 2))
+    digits = spelling.digits_timestamp(text.try_cast("decimal(19, 0)"))
     [found] = (
-        table.rows.select(F.col(quoted(name)).cast("string").alias("text"))
+        table.sound_rows.select(F.col(quoted(name)).cast("string").alias("text"))
         .filter(~spelling.is_gap(text))
         .agg(
             F.when(F.count(day) * 2 > F.count(text), F.max(day)).alias("last_day"),
             (F.count_if(first > 12) - F.count_if(second > 12)).alias("lead_of_days"),
+            (F.count(digits) * 2 > F.count(text)).alias("in_digits"),
             F.min(F.when(first != second, text)).alias("unclear"),
         )
         .collect()
@@ -88,4 +117,4 @@ def survey_times(table: RawTable, name: str) -> Times:
             f"{table.name}: {found.unclear!r} in column {name!r} may have the day or the month first. "
             'Set time_format for this table, such as "d/M/yyyy" or "M/d/yyyy H:mm:ss".'
         )
-    return Times(day_first=found.lead_of_days > 0, last_day=found.last_day)
+    return Times(day_first=found.lead_of_days > 0, in_digits=found.in_digits, last_day=found.last_day)

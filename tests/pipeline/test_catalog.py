@@ -13,10 +13,10 @@ def test_a_catalog_tables_digest_follows_its_rows_and_not_their_order(tmp_path):
     with spark_session(load_config(tmp_path / "disco.toml"), tmp_path / "spark.log") as spark:
 
         def digest_of(rows: str) -> str:
-            spark.sql(f"SELECT * FROM VALUES {rows} AS t(`user.id`, tags)").createOrReplaceTempView(
+            spark.sql(f"SELECT * FROM VALUES {rows} AS t(`user.id`, tags)").createOrReplaceGlobalTempView(
                 "digested"
             )
-            return catalog_digest(spark, "digested")
+            return catalog_digest(spark, "global_temp.digested")
 
         first = digest_of("(1, map('a', 1)), (2, map('a', 2))")
         assert digest_of("(2, map('a', 2)), (1, map('a', 1))") == first

@@ -1,9 +1,14 @@
 """A file as people save it gives the clean file's rows, or a message that names the cause."""
 
 import gzip
+import uuid
+from datetime import time
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -12,6 +17,7 @@ from pyspark.sql import functions as F
 from disco import columns
 from disco.errors import ConfigError, DataError
 from disco_jobs import spelling
+from disco_jobs.files import data_files
 from disco_jobs.inputs import read_inputs
 from tests.tables.nights import assert_same_tables, config_for, experiment
 
@@ -54,6 +60,8 @@ def quoted_and_gzipped():
         (as_excel_saves_it_in_german, "a.CSV"),
         (as_typed_by_hand, "b [2].txt"),
         (quoted_and_gzipped, "c.csv.gz"),
+        (lambda: ROWS.assign(remark=None, size="1,5").to_csv(index=False, sep=" "), "d.txt"),
+        (lambda: ROWS.to_csv(index=False, date_format="%Y%m%d%H%M"), "e.csv"),
     ],
 )
 def test_a_file_as_people_save_it_gives_the_same_rows(spark, tmp_path, save, name):
@@ -120,17 +128,30 @@ def test_numbers_that_read_two_ways_are_refused_until_the_config_says_which(spar
         ),
         (CLEAN.replace("city", "spend"), "a.csv", "has 2 columns named 'spend'"),
         (CLEAN.encode("cp1252"), "a.csv", "Save it as CSV UTF-8"),
+        (ROWS.to_string(index=False), "a.txt", "lined up with spaces"),
+        (ROWS.astype({"spend": "float16"}).to_parquet(), "a.parquet", "'spend', of type Float16"),
         ("", "a.csv", "is empty"),
         ("\n\n", "a.csv", "is empty"),
         (CLEAN, "a.csv.gz", "cannot be read as CSV"),
-        (ROWS.to_parquet()[:-100], "a.parquet", "cannot be read.*a.parquet"),
+        (ROWS.to_parquet()[:-100], "a.parquet", "a.parquet cannot be read as Parquet"),
         (
             ROWS.assign(spend=ROWS["at"]).to_parquet(),
             "a.parquet",
             "'spend' must hold numbers.*number of days",
         ),
     ],
-    ids=["misspelt", "twice", "cp1252", "empty", "blank", "not gzip", "cut short", "date as feature"],
+    ids=[
+        "misspelt",
+        "twice",
+        "cp1252",
+        "aligned",
+        "half",
+        "empty",
+        "blank",
+        "not gzip",
+        "cut short",
+        "date as feature",
+    ],
 )
 def test_a_table_that_cannot_be_opened_is_refused_with_the_cause(night, tmp_path, content, name, words):
     (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
@@ -147,11 +168,144 @@ def test_a_wrong_path_table_name_or_date_pattern_is_a_config_error(night, tmp_pa
         night(ROWS.astype({"at": str}), time="at", time_format="%Y-%m-%d qqqqqq{")
 
 
-def test_a_delta_folder_is_not_read_as_plain_parquet(night, tmp_path):
-    (tmp_path / "_delta_log").mkdir()
-    ROWS.to_parquet(tmp_path / "part.parquet")
-    with pytest.raises(DataError, match="Delta"):
-        night(tmp_path)
+@pytest.mark.parametrize(
+    ("log", "path"),
+    [
+        ("_delta_log/0.json", ""),
+        ("_delta_log/0.json", "day=1"),
+        ("metadata/00001-a.metadata.json", "data"),
+        ("metadata/v1.metadata.json", "data/day=1"),
+    ],
+)
+def test_the_files_of_a_delta_or_iceberg_table_are_not_read_as_plain_parquet(tmp_path, log, path):
+    (tmp_path / path).mkdir(parents=True, exist_ok=True)
+    ROWS.to_parquet(tmp_path / path / "part.parquet")
+    assert len(data_files(str(tmp_path / path))) == 1
+    (tmp_path / log).parent.mkdir()
+    (tmp_path / log).write_text("{}")
+    with pytest.raises(DataError, match="Delta, Hudi or Iceberg"):
+        data_files(str(tmp_path / path))
+
+
+def inputs_of(spark, folder, *tables, **settings):
+    return read_inputs(spark, config_for(folder, *tables, **settings))
+
+
+def frame(rows):
+    return rows.toArrow().to_pandas().sort_values(columns.USER_ID, ignore_index=True)
+
+
+def moments(rows):
+    return pd.to_datetime(rows[columns.TIME], unit="D").dt.round("s").tolist()
+
+
+@pytest.mark.parametrize("kind", [str, int, float])
+def test_a_time_in_digits_is_not_taken_for_a_count_of_seconds(spark, tmp_path, kind):
+    written = ["2026123100", "202612310000", "20261231000000", "2026123125", "261231000000", "2612310000"]
+    rows = experiment(7).assign(at=[kind(text) for text in ["20261231", *written]])
+    found = frame(inputs_of(spark, tmp_path, rows, time="at").exposures)
+    assert moments(found[:4]) == [pd.Timestamp("2026-12-31")] * 4
+    assert [column for column, _ in notes(found)] == ["at"] * 3
+
+
+def test_amounts_and_dates_in_a_csv_feature_are_never_taken_for_labels(spark, tmp_path):
+    amounts, number, mostly = ROWS.spend.map("{:.2f}".format), np.arange(60), np.arange(60) < 33
+    refused = {
+        "yuan": amounts + "元",
+        "dollars": "USD " + amounts,
+        "weight": [f"{n} kg" for n in number],
+        "joined": ROWS["at"].dt.strftime("%Y-%m-%d"),
+        "seen": ROWS["at"].dt.strftime("%d %b %Y %H:%M"),
+        "income": amounts.mask(mostly, "unknown"),
+    }
+    labels = {
+        "store": [f"Store {n}" for n in number],
+        "code": [f"S{n}" for n in number],
+        "band": ["18-24", "25-34", "65+"] * 20,
+        "network": ["3G", "4G", "5G"] * 20,
+        "listed": "$" + amounts,
+    }
+    rows = ROWS.assign(**refused, **labels, dashes=amounts.mask(mostly, "-"))
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    features, top = [*refused, *labels, "dashes"], {"categorical": ["listed"]}
+    inputs = inputs_of(spark, tmp_path, tmp_path / "rows.csv", features=features, top=top)
+    found = frame(inputs.exposures)
+    assert [name for name, kind in inputs.feature_types.items() if kind == "string"] == list(labels)
+    assert notes(found[:1]) == [(name, rows[name][0]) for name in refused]
+    np.testing.assert_array_equal(found.dashes, ROWS.spend.mask(mostly).astype("float32"))
+
+
+def test_amounts_stored_as_text_in_parquet_are_numbers_and_codes_stay_labels(spark, tmp_path):
+    rows = ROWS.assign(spend=ROWS.spend.astype(str), city=ROWS.user_id)
+    inputs = inputs_of(spark, tmp_path, rows)
+    assert inputs.categorical == ("city",)
+    assert frame(inputs.exposures).spend.tolist() == ROWS.spend.astype("float32").tolist()
+
+
+@pytest.mark.parametrize("subfolder", ["2026/0{}", "batch={}"])
+def test_parquet_whose_schema_drifts_gives_the_values(spark, tmp_path, subfolder):
+    rows = ROWS.assign(spend=ROWS.spend.round())
+    changes = [
+        lambda part: part.drop(columns="city").astype({"spend": "int32", "retained": bool}),
+        lambda part: part.assign(city=None, at=part["at"].dt.as_unit("ns")),
+        lambda part: part.assign(city=np.nan, spend=part.spend.map(lambda value: Decimal(int(value)))),
+        lambda part: part.rename(columns={"spend": "Spend", "user_id": "userId"}).iloc[:, ::-1],
+        lambda part: part.assign(at=part["at"].dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")),
+        lambda part: part.astype({"p": str, "coupon": "category", "spend": "uint32"}),
+    ]
+    for number, change in enumerate(changes):
+        (folder := tmp_path / "log" / subfolder.format(number)).mkdir(parents=True)
+        change(rows[10 * number :][:10]).to_parquet(folder / "part.parquet")
+    inputs = inputs_of(spark, tmp_path, tmp_path / "log", time="at", propensity="p")
+    found = frame(inputs.exposures)
+    assert inputs.feature_types == {"spend": "double", "city": "string"}
+    assert (notes(found), moments(found)) == ([], rows["at"].tolist())
+    assert found.spend.tolist() == rows.spend.tolist()
+    assert found.city.fillna("").tolist() == [""] * 30 + rows.city[30:].tolist()
+    assert found[columns.OUTCOME].tolist() == rows.retained.tolist()
+    assert set(found[columns.PROPENSITY]) == {0.5}
+
+
+def test_a_csv_file_may_lack_a_feature_but_not_the_treatment(spark, tmp_path):
+    (folder := tmp_path / "log").mkdir()
+    ROWS[:30].drop(columns="city").to_csv(folder / "1.csv")
+    ROWS[30:].to_csv(folder / "2.csv")
+    found = frame(inputs_of(spark, tmp_path, folder).exposures)
+    assert found.city.fillna("").tolist() == [""] * 30 + ROWS.city[30:].tolist()
+    ROWS[:30].drop(columns="coupon").to_csv(folder / "1.csv")
+    with pytest.raises(DataError, match=r"\(1.csv\) has no column 'coupon'"):
+        inputs_of(spark, tmp_path, folder, control="")
+
+
+def test_a_uuid_id_joins_its_text_and_unused_columns_never_matter(night, tmp_path):
+    ids = [uuid.UUID(int=number * 7**42) for number in range(60)]
+    stored = pa.array([value.bytes for value in ids], pa.uuid())
+    unused = {"token": stored, "half": np.ones(60, "float16"), "clock": [time(9)] * 60, "tags": [[1]] * 60}
+    users = {"user_id": stored, "spend": ROWS.spend, "city": ROWS.city, **unused}
+    pq.write_table(pa.table(users), tmp_path / "users.parquet")
+    prepared = night(ROWS.assign(user_id=list(map(str, ids))), tmp_path / "users.parquet")
+    spend = prepared.by_user("latest").spend.to_dict()
+    assert spend == dict(zip(map(str, ids), ROWS.spend.astype("float32"), strict=True))
+
+
+def test_a_catalog_column_in_lower_case_finds_the_files_column(spark, tmp_path):
+    (folder := tmp_path / "hive").mkdir()
+    ROWS.rename(columns={"spend": "totalSpend"}).to_parquet(folder / "part.parquet")
+    kinds = "user_id string, coupon string, retained long, totalspend double"
+    spark.sql(f"CREATE TABLE lower_case ({kinds}) USING parquet LOCATION '{folder}'")
+    inputs = inputs_of(spark, tmp_path, (None, {"table": "lower_case"}), features=["totalSpend"])
+    assert frame(inputs.exposures).totalSpend.tolist() == ROWS.spend.astype("float32").tolist()
+
+
+def test_a_blank_is_the_control_only_if_the_config_says_so(night):
+    rows = experiment()
+    # The last stands for the assignments of a later night.
+    blanks = rows.coupon.mask(rows.coupon == "none", pd.Series([None, "", " ", "control"] * 150))
+    prepared = night(rows.assign(coupon=blanks), control="")
+    assert prepared.preparation.profile.treatment.arms == ("control", "small")
+    assert prepared.by_user("latest").arm.tolist() == rows.coupon.replace("none", "control").tolist()
+    assert prepared.failed == set()
+    assert 'set control = ""' in night(rows.assign(coupon=blanks)).message("filled:coupon")
 
 
 def spelled(spark, texts, reading):
