@@ -47,6 +47,7 @@ def prepare(spark: SparkSession, config: Config, as_of: date, folder: Path) -> P
         logged = _save(_log(inputs, events, config, today), folder / "logged")
         counts = count_rows(logged, config)
         left_out = {("exposures", why.value): counts.left_out[why] for why in Reason}
+        left_out |= {(table, "filtered out"): rows for table, rows in inputs.filtered_out.items()}
         if inputs.events:
             left_out |= _unused_events(inputs.events, today)
         if inputs.users is None:
@@ -119,7 +120,9 @@ def _log(inputs: Inputs, events: DataFrame | None, config: Config, today: float)
     if inputs.users:
         snapshots = timeline.of_exposed(timeline.up_to(inputs.users, today), inputs.exposures)
         if config.users and config.users.eligible:  # who was eligible then does not matter to training
-            snapshots = _with_notes_on(snapshots, [section.user_id, config.users.time, *config.features])
+            snapshots = _with_notes_on(
+                snapshots, [config.id_column(config.users), config.users.time, *config.features]
+            )
         rows = timeline.with_snapshots(rows, snapshots, config.features)
         reasons[Reason.UNKNOWN_USER] = ~F.col(timeline.KNOWN_USER)
         reasons[Reason.NO_SNAPSHOT] = ~F.col(timeline.HAS_SNAPSHOT)

@@ -97,6 +97,6 @@ def describe_training(
 
 def _control(config: Config, labels: list[str]) -> str:
     """The config may spell the control as the CSV does, "False" or "0.0", where the arm is "false" or "0"."""
-    given = label_of(config.exposures.control)
+    given = label_of(config.exposures.control_label)
     as_read = given.lower() if given.lower() in ("true", "false") else given.removesuffix(".0")
     return as_read if given not in labels and as_read in labels else given

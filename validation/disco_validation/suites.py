@@ -46,7 +46,7 @@ def check_exposures(finished: DataFrame, config: Config) -> list[Check]:
 
 def check_population(population: DataFrame, config: Config) -> list[Check]:
     rules = [_readable(config)]
-    if user_id := config.exposures.user_id:
+    if user_id := config.id_column(config.users):
         rules.append(_filled(columns.USER_ID, user_id, config))
     if config.users:
         when = (
@@ -107,11 +107,12 @@ def _readable(config: Config) -> Rule:
 
 
 def _filled(column: str, name: str, config: Config) -> Rule:
+    advice = """ (if a blank means the control, set control = "")""" if column == columns.ARM else ""
     return Rule(
         f"filled:{name}",
         f"Column {name!r} has no gaps.",
         gxe.ExpectColumnValuesToNotBeNull(column=column),
-        partial(evidence.rows_where, F.col(column).isNull(), f"column {name!r} has no value", config),
+        partial(evidence.rows_where, F.col(column).isNull(), f"column {name!r} has no value{advice}", config),
     )
 
 

@@ -84,8 +84,8 @@ class Run:
 
 def _flatten(settings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     for name, value in settings.items():
-        # An offer's label is the user's own text, which MLflow may refuse as a key.
-        if isinstance(value, dict) and name != "offers":
+        # An offer's label, or a filter's column, is the user's own text, which MLflow may refuse as a key.
+        if isinstance(value, dict) and name not in ("offers", "filter"):
             yield from ((f"{name}.{key}", text) for key, text in _flatten(value))
         else:
             yield name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
