@@ -1,69 +1,45 @@
-"""A commented config to start from, written from a table's first rows."""
+"""A commented config to start from, written from the first rows of a user's tables."""
 
 import json
 import re
-from pathlib import PurePosixPath
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
 
-from disco.columns import PREFIX, suffix
-from disco.errors import DataError
-from disco.labels import label_of
-from disco_jobs.dialect import sniff
-from disco_jobs.files import data_files, file_system, is_parquet
-
-FIRST_ROWS = 2_000
-FEW_VALUES = 6
-USUAL_NAMES = {
-    "user_id": r"((user|customer|member|account|client)_?id|user|uid|id)",
-    "time": r"(time|timestamp|date|day|as_of|(assigned|exposed|sent)_(at|on|date|time))",
-    "propensity": r"(propensity(_score)?|p|prob|probability)",
-    "treatment": r"(treatment|treated|arm|variant|coupon|offer)",
-    "outcome": r"(outcome|y|converted|retained)",
-}
-USUAL_CONTROLS = r"(control|none|no(_.*)?|holdout|0|false)"
+from disco.columns import suffix
+from disco.config.file import BLANK
+from disco_jobs import guessing
+from disco_jobs.guessing import FEW_VALUES, column, matching, only
+from disco_jobs.sample import Sample, read_sample
 
 
-def starter_config(table: str) -> str:
-    """Fills in what the column names make plain, and leaves the rest blank."""
-    rows = _first_rows(table)
-    names = list(rows.columns)
-    roles = {role: _only_match(pattern, names) for role, pattern in USUAL_NAMES.items()}
-    values = {name: sorted({label_of(value) for value in rows[name].dropna()}) for name in names}
-    few = [name for name in names if 1 < len(values[name]) <= FEW_VALUES and name not in roles.values()]
-    treatment = roles["treatment"]
-    control = _only_match(USUAL_CONTROLS, values[treatment]) if treatment else None
+def starter_config(*tables: str) -> str:
+    """Fills in what the names and values make plain, and leaves the rest blank."""
+    exposures, users, events = guessing.sort_tables([read_sample(table) for table in tables])
+    name = _unused_name(exposures)
+    dated_users = users is not None and _has_snapshots(users)
+    time = column(exposures, guessing.EXPOSURE_TIME)
+    needs_time = dated_users or events is not None
+    if needs_time:
+        time = time or only(guessing.dates(exposures))
+    holder = users or exposures
+    roles = [guessing.user_id(holder)]
+    if users:
+        roles += [_snapshot_time(users) if dated_users else None, column(users, guessing.ELIGIBLE)]
+    else:
+        roles += [time, column(exposures, guessing.TREATMENT), column(exposures, guessing.PROPENSITY)]
     lines = [
-        "# Fill in each blank, then: disco run THIS_FILE. Paths start at this file's folder.",
-        f"name = {_text(suffix(PurePosixPath(table).name.partition('.')[0]) or 'uplift')}",
-        'output = "out"',
+        f"# Replace each {BLANK}, then: disco run THIS_FILE. Paths start at this file's folder.",
+        f"name = {_text(name)}",
+        f"output = {_text(f'out_{name}')}",
         "",
-        "# Keep only what is known before the offer: delete the treatment and every outcome.",
-        "features = [",
-        *(
-            f"    {_text(name)},  # {_examples(values[name])}"
-            for name in names
-            if name not in roles.values() and not name.startswith((PREFIX, "__index_level_"))
-        ),
-        "]",
-        "categorical = []  # numbers that are labels, such as postcodes",
+        *_features(holder, exposures, roles),
         "",
-        "[exposures]  # a row for each offer made, control included",
-        f"path = {_text(table)}",
-        f"treatment = {_text(treatment)}  # the column that holds the arm",
-        *([] if treatment else [f"#   {_text(name)} holds {_examples(values[name])}" for name in few[:20]]),
-        f"control = {_text(control)}  # the arm that got no offer",
-        f"outcome = {_text(roles['outcome'])}  # the column to raise: 0 or 1, or an amount",
-        _optional("user_id", roles, "without it, each row is a user"),
-        _optional("time", roles, "when the offer was made"),
-        _optional("propensity", roles, "the logged probability of the arm received"),
-        "# outcome_window_days = 7  # younger rows have no outcome yet",
+        *_exposures(exposures, time, needs_time, users, events),
+        *(_events(events) if events else ()),
         "",
-        "# [users]  # the features and the users to score, if they are in a table of their own",
-        '# path = "users.parquet"',
-        '# time = "snapshot_at"',
+        *_users(users, dated_users, dated_exposures=needs_time or time is not None),
         "",
         "# [budget]",
         "# total = 50000",
@@ -72,39 +48,118 @@ def starter_config(table: str) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _first_rows(table: str) -> pd.DataFrame:
-    """The columns that could be features or have a role: numbers, labels and times."""
-    system, _ = file_system(table)
-    files = data_files(table)
-    if not files:
-        raise DataError(f"{table} is empty.")
-    if not is_parquet(system, files[0]):
-        dialect = sniff(system, files[0])
-        cells = [dict(zip(dialect.header, row, strict=False)) for row in dialect.first_rows[:FIRST_ROWS]]
-        names = [name for name in dict.fromkeys(dialect.header) if name]
-        return pd.DataFrame(cells, columns=names).replace("", None)
-    try:
-        with pq.ParquetFile(files[0].path, filesystem=system) as file:
-            first = next(file.iter_batches(FIRST_ROWS), file.schema_arrow.empty_table())
-    except (pa.ArrowException, OSError) as error:
-        raise DataError(f"{files[0].path} cannot be read as Parquet: {error}") from None
-    usable = [
-        field.name
-        for field in first.schema
-        if not pa.types.is_nested(field.type)
-        and (not pa.types.is_temporal(field.type) or _only_match(USUAL_NAMES["time"], [field.name]))
-    ]
-    rows: pd.DataFrame = first.select(usable).to_pandas(ignore_metadata=True)
-    return rows
+def _unused_name(exposures: Sample) -> str:
+    """Two pipelines with one name or one output would replace each other's results."""
+    name = guessing.stem(exposures) or "uplift"
+    if re.fullmatch("exposures?|assignments?|experiment|data|log|table", name):
+        name = suffix(f"{Path(exposures.path).parent.name} {name}")
+    taken = "".join(file.read_text("utf-8", "replace") for file in Path().glob("*.toml") if file.is_file())
+    names = (name if number == 1 else f"{name}_{number}" for number in range(1, len(taken) + 2))
+    return next(name for name in names if f'name = "{name}"' not in taken and f'"out_{name}"' not in taken)
 
 
-def _only_match(pattern: str, names: list[str]) -> str | None:
-    matches = [name for name in names if re.fullmatch(pattern, suffix(name))]
-    return matches[0] if len(matches) == 1 else None
+def _features(holder: Sample, exposures: Sample, roles: Sequence[str | None]) -> Iterator[str]:
+    outcomes = matching(guessing.OUTCOME, exposures.rows)
+    names = [name for name in holder.rows if name not in roles]
+    reasons = {name: "an outcome" if name in outcomes else holder.not_a_feature(name) for name in names}
+    targets = pd.DataFrame({_text(name): exposures.numbers(name) for name in outcomes}, exposures.rows.index)
+    if treatment := column(exposures, guessing.TREATMENT):
+        for arm in exposures.values(treatment)[:FEW_VALUES]:
+            targets[f"the arm {_text(arm)}"] = exposures.rows[treatment].fillna("") == arm
+    usable = [name for name in names if not reasons[name]]
+    for name, target in guessing.given_away(holder, usable, exposures, targets.astype(float)).items():
+        reasons[name] = f"it gives {target} away"
+    codes = matching(r".*(_id|code|zip)", (n for n in usable if not reasons[n] and holder.is_numeric(n)))
+
+    yield "# Keep only what is known before the offer."
+    yield "features = ["
+    for name, reason in reasons.items():
+        remark = f"left out: {reason}" if reason else _examples(holder.values(name))
+        yield f"    {'# ' if reason else ''}{_text(name)},  # {remark}"
+    yield "]"
+    yield f"categorical = [{', '.join(map(_text, codes))}]  # numbers that are labels, such as postcodes"
+    yield "features_skip_roles = true  # a column that is given a role below is not a feature"
 
 
-def _optional(role: str, roles: dict[str, str | None], meaning: str) -> str:
-    return f"{'' if roles[role] else '# '}{role} = {_text(roles[role])}  # {meaning}"
+def _exposures(
+    sample: Sample, time: str | None, needs_time: bool, users: Sample | None, events: Sample | None
+) -> Iterator[str]:
+    treatment = column(sample, guessing.TREATMENT)
+    arms = sample.values(treatment) if treatment else []
+    yield "[exposures]  # a row for each offer made, control included"
+    yield f"path = {_text(sample.path)}"
+    yield _key("treatment", treatment, "the column that holds the arm")
+    if not treatment:
+        yield from _choices(sample, guessing.with_few_values(sample))
+    meaning = f"the arm that got no offer{f': one of {_examples(arms)}' if arms else ''}"
+    yield _key("control", only(matching(guessing.CONTROL, arms)), f'{meaning}, or "" if its cell is blank')
+    if events:
+        yield _key("outcome", f"{guessing.stem(events)}_in_window", "a name for what the events give")
+    else:
+        outcomes = matching(guessing.OUTCOME, sample.rows)
+        yield _key("outcome", only(outcomes), "the column to raise: 0 or 1, or an amount")
+        yield from _choices(sample, outcomes if len(outcomes) > 1 else [])
+    joined = bool(users or events)
+    meaning = "joins the tables" if joined else "without it, each row is a user"
+    yield _key("user_id", guessing.user_id(sample), meaning, needed=joined)
+    yield _key("time", time, "when the offer was made", needed=needs_time)
+    if not time:
+        yield from _choices(sample, guessing.dates(sample))
+    propensity = column(sample, guessing.PROPENSITY)
+    yield _key("propensity", propensity, "the logged probability of the arm received", needed=False)
+    if events:
+        yield _key("outcome_window_days", None, "a number, such as 7: how long after the offer events count")
+    else:
+        yield "# outcome_window_days = 7  # younger rows have no outcome yet"
+
+
+def _events(sample: Sample) -> Iterator[str]:
+    time = column(sample, guessing.EVENT_TIME) or only(guessing.dates(sample))
+    yield ""
+    yield "[exposures.events]  # orders or visits"
+    yield f"path = {_text(sample.path)}"
+    yield _key("user_id", column(sample, guessing.USER_ID), "the user id's name in this table")
+    yield _key("time", time, "when the event happened")
+    if not time:
+        yield from _choices(sample, guessing.dates(sample))
+    yield 'measure = "any"  # or "count", or "sum" with value = "COLUMN"'
+    for name in guessing.with_few_values(sample):
+        if void := matching("(cancel|refund|fail|void|return).*", sample.values(name)):
+            yield f"# filter.{_text(name)}.drop = [{', '.join(map(_text, void))}]  # if these do not count"
+
+
+def _users(sample: Sample | None, dated: bool, dated_exposures: bool) -> Iterator[str]:
+    if sample is None:
+        yield "# If the users and their features are in a table of their own, give it to disco init too."
+        return
+    yield "[users]  # the features, and the users to score"
+    yield f"path = {_text(sample.path)}"
+    yield _key("user_id", guessing.user_id(sample), "the user id's name in this table")
+    if dated:
+        yield _key("time", _snapshot_time(sample), "when the snapshot was taken")
+    elif dated_exposures:
+        yield "# Were these features the same before every exposure, and untouched by the offers?"
+        yield _key("static", None, "true if so; if not, give dated snapshots and their `time`")
+    yield _key("eligible", column(sample, guessing.ELIGIBLE), "who may be given an offer", needed=False)
+
+
+def _has_snapshots(users: Sample) -> bool:
+    named = column(users, guessing.SNAPSHOT_TIME)
+    return bool(named or (guessing.repeats_users(users) and guessing.dates(users)))
+
+
+def _snapshot_time(users: Sample) -> str | None:
+    return column(users, guessing.SNAPSHOT_TIME) or only(guessing.dates(users))
+
+
+def _key(key: str, value: str | None, meaning: str, needed: bool = True) -> str:
+    if value is None and not needed:
+        return f'# {key} = "COLUMN"  # {meaning}'
+    return f"{key} = {_text(value or BLANK)}  # {meaning}"
+
+
+def _choices(sample: Sample, names: Sequence[str]) -> list[str]:
+    return [f"#   {_text(name)} holds {_examples(sample.values(name))}" for name in names[:20]]
 
 
 def _examples(values: list[str]) -> str:
@@ -112,6 +167,6 @@ def _examples(values: list[str]) -> str:
     return ", ".join(_text(value[:24]) for value in shown) + (", ..." if shown != values else "")
 
 
-def _text(value: str | None) -> str:
+def _text(value: str) -> str:
     """A TOML string. JSON's escapes are TOML's too, but JSON leaves DEL bare."""
-    return json.dumps(value or "", ensure_ascii=False).replace("\x7f", "\\u007f")
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

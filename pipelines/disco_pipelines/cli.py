@@ -90,11 +90,15 @@ def demo(
 
 
 @app.command()
-def init(table: Annotated[str, typer.Argument(help="Your exposures: Parquet or CSV.")]) -> None:
-    """Print a commented starter config from a table's columns."""
+def init(
+    tables: Annotated[
+        list[str], typer.Argument(help="Your exposures, and users and events if you have them, in any order.")
+    ],
+) -> None:
+    """Print a commented starter config for your Parquet or CSV tables."""
     from disco_jobs.starter import starter_config
 
-    print(starter_config(table))
+    print(starter_config(*tables))
 
 
 @app.command()
