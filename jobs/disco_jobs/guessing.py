@@ -15,7 +15,10 @@ FEW_VALUES = 6
 USER_ID = r"(user|customer|member|account|client|buyer|player|subscriber)_?(uu)?id|user|customer|uid"
 TREATMENT = r"treatment|treated|arm|variant|coupon|offer"
 CONTROL = r"control|none|no(_.*)?|holdout|0|false"
-OUTCOME = r"outcome|y|converted|conversion|retained|visit|purchased|ordered|clicked|opened|responded"
+OUTCOME = (
+    r"outcome|y|target|response|conversion|visit|purchase|revenue"
+    r"|(is_)?(converted|retained|churned|purchased|bought|ordered|clicked|opened|responded)"
+)
 PROPENSITY = r"propensity(_score)?|p|prob|probability"
 ELIGIBLE = r"(is_)?eligible"
 ANY_TIME = r"time|timestamp|ts|date|day|dt|ds"
@@ -48,7 +51,7 @@ def only(names: Sequence[str]) -> str | None:
 
 
 def column(sample: Sample, pattern: str) -> str | None:
-    return only(matching(pattern, sample.rows))
+    return only(matching(pattern, sample.names))
 
 
 def user_id(sample: Sample) -> str | None:
@@ -56,7 +59,7 @@ def user_id(sample: Sample) -> str | None:
 
 
 def dates(sample: Sample) -> list[str]:
-    return [name for name in sample.rows if sample.is_date(name)]
+    return [name for name in sample.names if sample.is_date(name)]
 
 
 def repeats_users(sample: Sample) -> bool:
@@ -65,7 +68,7 @@ def repeats_users(sample: Sample) -> bool:
 
 
 def with_few_values(sample: Sample) -> list[str]:
-    return [name for name in sample.rows if 1 < sample.rows[name].nunique(dropna=False) <= FEW_VALUES]
+    return [name for name in sample.names if 1 < sample.rows[name].nunique(dropna=False) <= FEW_VALUES]
 
 
 def stem(sample: Sample) -> str:
@@ -92,18 +95,18 @@ def given_away(
 
 def _like_exposures(sample: Sample) -> int:
     has_control = any(matching("control|holdout", sample.values(name)) for name in with_few_values(sample))
-    signs = [bool(matching(pattern, sample.rows)) for pattern in (TREATMENT, PROPENSITY, OUTCOME)]
+    signs = [bool(matching(pattern, sample.names)) for pattern in (TREATMENT, PROPENSITY, OUTCOME)]
     named_so = bool(re.search(EXPOSURES, stem(sample)))
     return sum(signs) + has_control + 2 * named_so - bool(re.search(f"{EVENTS}|{USERS}", stem(sample)))
 
 
 def _like_events(sample: Sample) -> int:
     """Above 0 for events, and below for users."""
-    if not (dates(sample) or matching(EVENT_TIME, sample.rows)):
+    if not (dates(sample) or matching(EVENT_TIME, sample.names)):
         return -9
     if re.search(f"{EVENTS}|{USERS}", stem(sample)):
         return (
             3 if re.search(EVENTS, stem(sample)) and not re.search("feature|snapshot", stem(sample)) else -3
         )
-    snapshots = bool(matching(SNAPSHOT_TIME, sample.rows)) - bool(matching(EVENT_TIME, sample.rows))
+    snapshots = bool(matching(SNAPSHOT_TIME, sample.names)) - bool(matching(EVENT_TIME, sample.names))
     return (1 if repeats_users(sample) else -1) - 2 * snapshots

@@ -30,6 +30,10 @@ class Sample:
     declared_text: set[str]  # in Parquet
     unusable: set[str]  # lists, bytes and other types that are not numbers, labels or dates
 
+    @property
+    def names(self) -> list[str]:
+        return list(self.rows.columns)
+
     def values(self, name: str) -> list[str]:
         return sorted(self.rows[name].dropna().unique())
 
@@ -40,7 +44,7 @@ class Sample:
 
     def numbers(self, name: str) -> pd.Series:
         """NaN where a cell is not a number, with whichever decimal mark reads more cells."""
-        text = self.rows[name].str.lower().replace({"true": "1", "false": "0"})
+        text = self.rows[name].str.lower().str.replace("\u2212", "-").replace({"true": "1", "false": "0"})
         readings = (
             pd.to_numeric(
                 text.str.replace(rf"[{thousands} '](\d{{3}})", r"\1", regex=True).str.replace(decimal, "."),

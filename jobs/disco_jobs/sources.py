@@ -133,5 +133,8 @@ def _read_csv(reader: DataFrameReader, dialect: Dialect, paths: list[str], wante
     not_data = ["".join(row[: len(cells)]).replace(" ", "") for row in [(), *dialect.titles, dialect.header]]
     rows = rows.filter(~F.replace(F.concat_ws("", *cells), F.lit(" ")).isin(not_data))
     partitions = rows.columns[len(cells) + 1 :]
-    values = [F.nullif(F.trim(quoted(cell)), F.lit("")) for cell in [*cells, *partitions]]
+    texts = (
+        F.replace(quoted(cell), F.lit("\N{NO-BREAK SPACE}"), F.lit(" ")) for cell in [*cells, *partitions]
+    )
+    values = [F.nullif(F.trim(text), F.lit("")) for text in texts]
     return Part.of(paths[0], rows, list(zip([*dialect.header, *partitions], values, strict=True)), wanted)

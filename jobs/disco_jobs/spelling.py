@@ -26,7 +26,7 @@ GAPS = (
 )
 # Both Java and Arrow's RE2 read the next three patterns.
 # What was meant as a number, even if it cannot be read as one, such as "$12" or "5%".
-NUMBER_LIKE = "(?iU)^(true|false|[-+\u2212" r"(\p{Sc} ]*[.,]?\d[\d.,'\s]*(e[-+]?\d+)?[%\p{Sc}) ]*)$"
+NUMBER_LIKE = "(?iU)^(true|false|[-+\u2212" r"(\p{Sc} ]*[.,]?\d[\d.,'\s]*(e[-+]?\d+)?[-%\p{Sc}) ]*)$"
 DATE_LIKE = (
     r"(?i)^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
     r"|\d\d?[ -][a-z]{3,9}[ -]\d{2,4}|[a-z]{3,9} \d\d?, \d{4})([ T]\d\d?:.*)?$"
@@ -57,11 +57,11 @@ def text_of(raw: Column, kind: T.DataType) -> Column:
 
 def is_number(text: Column, decimal: str) -> Column:
     whole = rf"(\d+|[1-9]\d{{0,2}}({_thousands(decimal)}\d{{3}})+)"
-    return text.rlike(rf"^[-+]?({whole}([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?$")
+    return text.rlike(rf"^[-+\u2212]?({whole}([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?$")
 
 
 def number(text: Column, decimal: str) -> Column:
-    digits = F.translate(F.regexp_replace(text, _thousands(decimal), ""), ",", ".")
+    digits = F.translate(F.regexp_replace(text, _thousands(decimal), ""), ",\u2212", ".-")
     return (
         F.when(is_number(text, decimal), digits.try_cast("double"))
         .when(F.lower(text) == "true", 1.0)

@@ -59,8 +59,8 @@ def _unused_name(exposures: Sample) -> str:
 
 
 def _features(holder: Sample, exposures: Sample, roles: Sequence[str | None]) -> Iterator[str]:
-    outcomes = matching(guessing.OUTCOME, exposures.rows)
-    names = [name for name in holder.rows if name not in roles]
+    outcomes = matching(guessing.OUTCOME, exposures.names)
+    names = [name for name in holder.names if name not in roles]
     reasons = {name: "an outcome" if name in outcomes else holder.not_a_feature(name) for name in names}
     targets = pd.DataFrame({_text(name): exposures.numbers(name) for name in outcomes}, exposures.rows.index)
     if treatment := column(exposures, guessing.TREATMENT):
@@ -96,7 +96,7 @@ def _exposures(
     if events:
         yield _key("outcome", f"{guessing.stem(events)}_in_window", "a name for what the events give")
     else:
-        outcomes = matching(guessing.OUTCOME, sample.rows)
+        outcomes = matching(guessing.OUTCOME, sample.names)
         yield _key("outcome", only(outcomes), "the column to raise: 0 or 1, or an amount")
         yield from _choices(sample, outcomes if len(outcomes) > 1 else [])
     joined = bool(users or events)

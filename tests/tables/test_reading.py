@@ -1,6 +1,7 @@
 """A file as people save it gives the clean file's rows, or a message that names the cause."""
 
 import gzip
+import re
 import uuid
 from datetime import time
 from decimal import Decimal
@@ -62,6 +63,7 @@ def quoted_and_gzipped():
         (quoted_and_gzipped, "c.csv.gz"),
         (lambda: ROWS.assign(remark=None, size="1,5").to_csv(index=False, sep=" "), "d.txt"),
         (lambda: ROWS.to_csv(index=False, date_format="%Y%m%d%H%M"), "e.csv"),
+        (lambda: CLEAN.replace("New York", "New\u00a0York\u00a0", 5), "f.csv"),
     ],
 )
 def test_a_file_as_people_save_it_gives_the_same_rows(spark, tmp_path, save, name):
@@ -213,6 +215,7 @@ def test_amounts_and_dates_in_a_csv_feature_are_never_taken_for_labels(spark, tm
     refused = {
         "yuan": amounts + "元",
         "dollars": "USD " + amounts,
+        "owed": amounts + "-",
         "weight": [f"{n} kg" for n in number],
         "joined": ROWS["at"].dt.strftime("%Y-%m-%d"),
         "seen": ROWS["at"].dt.strftime("%d %b %Y %H:%M"),
@@ -321,7 +324,7 @@ def test_numbers_read_as_python_reads_them(spark, numbers, form):
     texts = [form.format(number) for number in numbers]
     expected = [float(text.replace(",", "")) for text in texts]
     assert spelled(spark, texts, lambda text: spelling.number(text, ".")) == expected
-    swapped = [text.translate(str.maketrans(".,", ",.")) for text in texts]
+    swapped = [re.sub("^-", "\u2212", text).translate(str.maketrans(".,", ",.")) for text in texts]
     assert spelled(spark, swapped, lambda text: spelling.number(text, ",")) == expected
 
 
