@@ -28,7 +28,7 @@ class Budget(Section):
 
     def faults(self, exposures: Exposures, offers: Collection[str] | None) -> Iterator[str]:
         """What the rest of the config shows to be wrong, without the data. `offers` are those of [offers]."""
-        control = "control" if offers else label_of(exposures.control)
+        control = "control" if offers else label_of(exposures.control_label)
         binary_outcome = exposures.events is None or exposures.events.measure == "any"
         return self._faults((control, *(offers or self.cost.keys() - {control})), binary_outcome)
 
