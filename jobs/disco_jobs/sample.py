@@ -44,7 +44,8 @@ class Sample:
 
     def numbers(self, name: str) -> pd.Series:
         """NaN where a cell is not a number, with whichever decimal mark reads more cells."""
-        text = self.rows[name].str.lower().str.replace("\u2212", "-").replace({"true": "1", "false": "0"})
+        text = self.rows[name].str.replace("[\u00a0\u202f]", " ", regex=True).str.replace("\u2212", "-")
+        text = text.str.lower().replace({"true": "1", "false": "0"})
         readings = (
             pd.to_numeric(
                 text.str.replace(rf"[{thousands} '](\d{{3}})", r"\1", regex=True).str.replace(decimal, "."),

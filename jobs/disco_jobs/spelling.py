@@ -26,7 +26,7 @@ GAPS = (
 )
 # Both Java and Arrow's RE2 read the next three patterns.
 # What was meant as a number, even if it cannot be read as one, such as "$12" or "5%".
-NUMBER_LIKE = "(?iU)^(true|false|[-+\u2212" r"(\p{Sc} ]*[.,]?\d[\d.,'\s]*(e[-+]?\d+)?[-%\p{Sc}) ]*)$"
+NUMBER_LIKE = "(?iU)^(true|false|[-+\u2212" r"(\p{Sc} ]*[.,]?\d[\d.,'\p{Zs}]*(e[-+]?\d+)?[-%\p{Sc}) ]*)$"
 DATE_LIKE = (
     r"(?i)^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
     r"|\d\d?[ -][a-z]{3,9}[ -]\d{2,4}|[a-z]{3,9} \d\d?, \d{4})([ T]\d\d?:.*)?$"
