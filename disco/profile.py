@@ -1,17 +1,20 @@
 """What the training rows look like. The encoder is built from it, and drift is measured against it."""
 
 from collections.abc import Collection, Sequence
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
 from disco.labels import as_labels, as_numbers
+from disco.limits import MIN_ROWS_PER_ARM
+from disco.periods import Period, compared_rows
 
 SAMPLE_ROWS = 100_000
 QUANTILE_LEVELS = (0, 0.001, *(step / 100 for step in range(1, 100)), 0.999, 1)
 KEPT_LEVELS = 1_000
+FREAK_ROWS = 3  # capping no more rows than this moves a mean by under two of its standard errors
 
 
 class Numeric(BaseModel, frozen=True):
@@ -42,6 +45,30 @@ class Treatment(BaseModel, frozen=True):
     shares: tuple[float, ...] = ()  # of training rows, for each named arm
     doses: tuple[Numeric, ...] = ()  # one for each column, when the treatment is numeric
     offers: tuple[tuple[float, ...], ...] = ()  # each arm's dose, when the treatment is numeric
+    periods: tuple[Period, ...] = ()  # none if the arms' shares never changed
+
+    def over(self, periods: tuple[Period, ...]) -> Self:
+        """With these periods, and with the shares of the rows that they compare."""
+        shares = self.shares
+        if periods and shares and (rows := compared_rows(periods).reindex(self.arms, fill_value=0)).any():
+            shares = tuple(rows / rows.sum())
+        return self.model_copy(update={"periods": periods, "shares": shares})
+
+    def fault_in_time(self, time: str) -> str | None:
+        """Why an offer's effect cannot be told from a change over time, if it cannot."""
+        if not self.periods:
+            return None
+        if self.doses:
+            alone = [] if any(each.rows for each in self.periods) else self.arms[1:]
+        else:
+            rows = compared_rows(self.periods, beside=self.arms[0])
+            alone = [offer for offer in self.arms[1:] if rows.get(offer, 0) < MIN_ROWS_PER_ARM]
+        if not alone:
+            return None
+        return (
+            f"by column {time!r}, {', '.join(map(repr, alone))} never ran side by side with the control for "
+            f"{MIN_ROWS_PER_ARM} rows, so an effect cannot be told from a change over time."
+        )
 
 
 class Outcome(BaseModel, frozen=True):
@@ -51,6 +78,8 @@ class Outcome(BaseModel, frozen=True):
     zeros: float  # a share of the rows
     values: Numeric
     log_positives: Numeric
+    # The range of all training rows but FREAK_ROWS at each end. Older models were trained without it.
+    usual_range: tuple[float, float] | None = None
 
 
 class Profile(BaseModel, frozen=True):
@@ -104,7 +133,18 @@ def describe_features(
     )
 
 
-def describe_outcome(name: str, sample: np.ndarray, *, lowest: float, binary: bool, zeros: float) -> Outcome:
+def describe_outcome(
+    name: str,
+    sample: np.ndarray,
+    *,
+    lowest: float,
+    binary: bool,
+    zeros: float,
+    tails: np.ndarray | None = None,
+) -> Outcome:
+    """`tails` holds all rows' FREAK_ROWS + 1 lowest and highest values, if `sample` does not."""
+    ordered = np.sort(sample if tails is None else tails)
+    freaks = min(FREAK_ROWS, (len(ordered) - 1) // 2)
     return Outcome(
         name=name,
         lowest=lowest,
@@ -112,4 +152,5 @@ def describe_outcome(name: str, sample: np.ndarray, *, lowest: float, binary: bo
         zeros=zeros,
         values=describe_numbers(name, sample),
         log_positives=describe_numbers(name, np.log(sample[sample > 0])),
+        usual_range=(ordered[freaks], ordered[-1 - freaks]),
     )

@@ -5,7 +5,6 @@ from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from disco import columns
 from disco.config.decisions import Budget
@@ -17,6 +16,7 @@ from disco.labels import as_numbers
 from disco.metrics.ranking import lead
 from disco.metrics.tally import Gains, Rows, group_of
 from disco.profile import Profile
+from disco.weights import Weights, lineups, positions
 
 DRIVERS = 4
 LEAST_EXPLAINED = 0.02
@@ -54,24 +54,24 @@ class Assessor:
 
     def read(self, table: pa.Table) -> tuple[Rows, int]:
         """The rows with this model's predictions, and for how many those were not finite."""
-        arm = np.asarray(pc.index_in(table[columns.ARM], pa.array(self.arms)).fill_null(-1))
         treatment = self.tonight.treatment
-        shares = dict(zip(treatment.arms, treatment.shares, strict=False))
-        planned = np.array([shares.get(label, 1.0) for label in self.arms])[arm]
-        logged = as_numbers(columns.PROPENSITY, table[columns.PROPENSITY])
+        weights = Weights.of(treatment, table)
         predicted = self._predict(table)
         broken = ~np.isfinite(predicted).all(axis=1)
         rows = Rows(
             group=group_of(table[columns.USER_HASH].to_numpy()),
-            arm=arm,
+            arm=positions(table[columns.ARM], self.arms),
             outcome=as_numbers(columns.OUTCOME, table[columns.OUTCOME]),
-            weight=1 / np.where(np.isnan(logged), planned, logged),
+            weight=weights.inverse_propensity,
             predicted=np.where(broken[:, None], 0, predicted),
+            importance=weights.importance,
+            ran=lineups(treatment)[:, [treatment.arms.index(arm) for arm in self.arms]][weights.lineup],
         )
         return rows, int(broken.sum())
 
     def summarise(self, table: pa.Table, rows: Rows, broken: int) -> Sums:
         sums: Sums = {"rows": len(table), "broken": broken, "policy": self.policy.summarise(rows)}
+        sums["control"] = rows.pair(0).tally_offer(0, 1)
         places = [(segments, segments.place(table)) for _, segments in self.drivers]
         for position, (offer, ranks) in enumerate(self.ranks.items(), start=1):
             pair = rows.pair(position)
@@ -90,12 +90,12 @@ class Assessor:
         robust = _variance(adjusted) < _variance(plain)
         ranked = adjusted if robust else plain
         offers = tuple(self._offer(offer, gains) for offer, gains in ranked.items())
-        levels = {self.arms[0]: self._cell(tallies[self.arms[1]].level(0))}
+        levels = {self.arms[0]: self._cell(sums["control"].level(0))}
         levels |= {offer: self._cell(tally.level(1)) for offer, tally in tallies.items()}
         if sums["broken"]:
             faults = [f"Its output is not finite for {sums['broken']:,} of {sums['rows']:,} held-out rows."]
         else:
-            faults = list(calibration_faults(levels, offers, self.tonight.outcome))
+            faults = list(calibration_faults(self._throughout(levels), offers, self.tonight.outcome))
         means = np.array([level.predicted for level in levels.values()])
         return Assessment(
             rows=sums["rows"],
@@ -103,16 +103,23 @@ class Assessor:
             doubly_robust=robust,
             levels=levels,
             offers=offers,
-            policy=self.policy.conclude(sums["policy"].measure(robust=robust), ranked, means),
+            policy=self.policy.conclude(sums["policy"], robust, ranked, means),
             drivers=tuple(self._driver(*driver, sums, robust) for driver in self.drivers),
             layer3=layer3,
         )
 
+    def _throughout(self, levels: Mapping[str, Cell]) -> dict[str, Cell]:
+        """The arms that ran in every period with a contrast. The others' levels are those of their times."""
+        treatment = self.tonight.treatment
+        ran = lineups(treatment)
+        always = dict(zip(treatment.arms, ran[ran.any(axis=1)].all(axis=0), strict=True))
+        return {arm: level for arm, level in levels.items() if always[arm]}
+
     def _predict(self, table: pa.Table) -> np.ndarray:
         if not len(table):
             return np.empty((0, len(self.arms)))
-        positions = [self.model.profile.treatment.arms.index(arm) for arm in self.arms]
-        return self.model.outcomes(table)[:, positions].astype(np.float64)
+        own = [self.model.profile.treatment.arms.index(arm) for arm in self.arms]
+        return self.model.outcomes(table)[:, own].astype(np.float64)
 
     def _offer(self, label: str, gains: Gains) -> Offer:
         auuc = gains.estimate((gains.gain * lead(gains.size)).sum(axis=1))
@@ -141,10 +148,11 @@ class Assessor:
                 offers={offer: self._cell(each, slice(cell, cell + 1)) for offer, each in gains.items()},
             )
             for cell, label in enumerate(segments.labels)
-            if gains[self.arms[1]].size[0, cell] > 0
+            if any(each.size[0, cell] > 0 for each in gains.values())
         )
         return Driver(feature=name, explains=explains, segments=tuple(found))
 
+    @np.errstate(divide="ignore", invalid="ignore")  # an offer may have no held-out row in a cell
     def _cell(self, gains: Gains, cells: np.ndarray | slice = slice(None)) -> Cell:
         share = gains.size[0, cells].sum()
         return Cell(

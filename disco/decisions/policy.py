@@ -1,7 +1,7 @@
 """The measured value of spending as the model advises, beside the ways of spending that need no model."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
@@ -11,7 +11,7 @@ from disco.decisions.cells import Ranks
 from disco.decisions.records import Curve, Policy
 from disco.decisions.steps import Menu, Steps, climb
 from disco.metrics.estimate import Estimate
-from disco.metrics.tally import Gains, Rows, Tally
+from disco.metrics.tally import GROUPS, Gains, Rows, replicates
 
 SPENDS = np.linspace(0, 1, 41) ** 2  # of the largest spend worth showing; denser where budgets are tight
 
@@ -23,20 +23,37 @@ class PolicyAssessor:
         self.positions = [arms.index(arm) for arm in self.menu.arms]
         self.ranks = Ranks.of(self._steps(sample[:, self.positions]).ratio)
 
-    def summarise(self, rows: Rows) -> Tally:
-        place = np.full(rows.predicted.shape[1] + 1, -1)
-        place[self.positions] = range(len(self.positions))
-        rows = replace(rows, arm=place[rows.arm], predicted=rows.predicted[:, self.positions])
-        steps = self._steps(rows.predicted)
-        cell = self.ranks.place(steps.ratio)
-        return rows.tally(steps.user, steps.source, steps.target, cell, len(self.ranks), size=steps.cost)
+    def summarise(self, rows: Rows) -> dict[Any, Any]:
+        """A step from one offer to another gains the second's effect less the first's.
 
-    def conclude(self, gains: Gains, offers: Mapping[str, Gains], means: np.ndarray) -> Policy | None:
+        So each offer is tallied against the control, in the periods in which those two ran.
+        """
+        steps = self._steps(rows.predicted[:, self.positions])
+        cell, cells = self.ranks.place(steps.ratio), len(self.ranks)
+        spend = np.bincount(rows.group[steps.user] * cells + cell, steps.cost, GROUPS * cells)
+        sums: dict[Any, Any] = {
+            "spend": spend.reshape(GROUPS, cells),
+            "rows": np.bincount(rows.group, minlength=GROUPS),
+        }
+        for offer, position in enumerate(self.positions[1:], start=1):
+            amount = 1.0 * (steps.target == offer) - (steps.source == offer)
+            moved = amount != 0
+            sums[offer] = rows.pair(position).tally(steps.user[moved], cell[moved], cells, amount[moved])
+        return sums
+
+    def conclude(
+        self, sums: Mapping[Any, Any], robust: bool, offers: Mapping[str, Gains], means: np.ndarray
+    ) -> Policy | None:
         """`offers` holds each offer's gains on its own, and `means` each arm's mean predicted outcome."""
         singles = [offers[offer] for offer in self.menu.arms[1:]]
         measured = [single.effect() for single in singles]
         if not any(effect.known for effect in measured):
             return None
+        present = sums["rows"] > 0
+        gains = Gains.of_all(
+            [sums[offer].measure(robust=robust) for offer in range(1, len(self.positions))],
+            size=replicates(sums["spend"], present) / replicates(sums["rows"], present)[:, None],
+        )
         best = int(np.nanargmax([effect.value for effect in measured]))
         bar = ndtri(1 - 0.025 / len(measured)) * measured[best].error
         costs = self.menu.costs(means[self.positions])

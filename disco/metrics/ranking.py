@@ -6,6 +6,7 @@ each arm and never clipped. Rows with equal scores are targeted together, so row
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -15,6 +16,9 @@ from numpy.typing import ArrayLike
 from disco.errors import DataError
 from disco.metrics.estimate import Estimate
 
+RELATIVE_ROUNDING, ABSOLUTE_ROUNDING = 1e-13, 1e-15  # what subtracting two float64 predictions leaves
+FLOAT32_ROUNDING = 1e-5  # for the whole range only: neighbours among many real scores are closer than this
+
 
 def average_effect(
     treated: ArrayLike,
@@ -23,6 +27,7 @@ def average_effect(
     user_id: ArrayLike | None = None,
 ) -> Estimate:
     """The weighted mean outcome of the treated less that of the control, clustered by `user_id`."""
+    _require_one_index(treated=treated, outcome=outcome, propensity=propensity, user_id=user_id)
     trial = _Trial.read(treated, outcome, propensity)
     return _clustered(trial.effect, trial.contrast * trial.centred(trial.outcome), user_id)
 
@@ -42,6 +47,7 @@ def auuc(
 
     The interval is clustered by `user_id`, and allows for the ranks being estimated too.
     """
+    _require_one_index(score=score, treated=treated, outcome=outcome, propensity=propensity, user_id=user_id)
     trial = _Trial.read(treated, outcome, propensity)
     tie = trial.ties(score)
     surprise = trial.centred(trial.outcome)
@@ -60,6 +66,7 @@ def uplift_curve(
     `share` of the rows score at least that high, `uplift` is the effect measured among them, and
     `gain` = share * uplift is the Qini curve. The first row is the origin.
     """
+    _require_one_index(score=score, treated=treated, outcome=outcome, propensity=propensity)
     trial = _Trial.read(treated, outcome, propensity)
     tie = trial.ties(score)
 
@@ -132,8 +139,23 @@ class _Trial:
         return np.asarray(values - np.bincount(arm, self.weight * values)[arm])
 
     def ties(self, score: ArrayLike) -> np.ndarray:
-        """Each row's place among the distinct scores, 0 for the highest."""
-        return np.unique(-_numbers("score", score, len(self.treated)), return_inverse=True)[1]
+        """Each row's place among the scores, 0 for the highest. Those that differ by rounding share one."""
+        distinct, place = np.unique(-_numbers("score", score, len(self.treated)), return_inverse=True)
+        apart = np.diff(distinct) > RELATIVE_ROUNDING * np.abs(distinct[1:]) + ABSOLUTE_ROUNDING
+        if np.asarray(score).dtype == np.float32 and np.ptp(distinct) < FLOAT32_ROUNDING * abs(distinct[0]):
+            apart[:] = False
+        return np.asarray(np.append(0, apart.cumsum())[place])
+
+
+def _require_one_index(**given: ArrayLike | None) -> None:
+    """Rows are paired by position, which is wrong once one Series has been sorted or filtered."""
+    indexes = {name: each.index for name, each in given.items() if isinstance(each, pd.Series | pd.DataFrame)}
+    for (first, one), (second, other) in pairwise(indexes.items()):
+        if len(one) == len(other) and not one.equals(other):
+            raise DataError(
+                f"`{first}` and `{second}` have different indexes, so their rows may not correspond. "
+                "Align them with `reindex`, or pass `.to_numpy()` to pair rows by position."
+            )
 
 
 def _clustered(value: float, influence: np.ndarray, user_id: ArrayLike | None) -> Estimate:

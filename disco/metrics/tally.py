@@ -5,6 +5,7 @@ fixed number of groups by their hash, and every sum is kept per group. Leaving o
 intervals clustered by user, wherever a user's rows lie, in memory that does not grow with the rows.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -42,6 +43,8 @@ class Rows:
     outcome: np.ndarray
     weight: np.ndarray  # 1 / propensity, up to a factor for each arm
     predicted: np.ndarray  # (rows, arms), the control first
+    importance: np.ndarray  # of the row's period; 0 takes the row out
+    ran: np.ndarray  # (rows, arms): the arms that ran side by side in that period
 
     @cached_property
     def uplift(self) -> np.ndarray:
@@ -49,30 +52,30 @@ class Rows:
         return np.asarray(self.predicted[:, -1] - self.predicted[:, 0])
 
     def pair(self, offer: int) -> Self:
-        """The same rows, as a trial of one offer against the control."""
-        arm = np.select([self.arm == 0, self.arm == offer], [0, 1], -1)
-        return replace(self, arm=arm, predicted=self.predicted[:, [0, offer]])
+        """The same rows, as a trial of one offer against the control, in the periods in which both ran."""
+        importance = self.importance * self.ran[:, 0] * self.ran[:, offer]
+        arm = np.where(importance > 0, np.select([self.arm == 0, self.arm == offer], [0, 1], -1), -1)
+        both = [0, offer]
+        return replace(
+            self, arm=arm, predicted=self.predicted[:, both], importance=importance, ran=self.ran[:, both]
+        )
 
     def tally_offer(self, cell: np.ndarray | int, cells: int, amount: np.ndarray | float = 1) -> "Tally":
         """Moves `amount` of every row of a pair from the control to the offer."""
-        return self.tally(np.arange(len(self.arm)), 0, 1, cell, cells, amount=amount)
+        return self.tally(np.arange(len(self.arm)), cell, cells, amount)
 
     def tally(
         self,
         row: np.ndarray,
-        source: np.ndarray | int,
-        target: np.ndarray | int,
         cell: np.ndarray | int,
         cells: int,
-        *,
         amount: np.ndarray | float = 1,
-        size: np.ndarray | None = None,
     ) -> "Tally":
-        """Moves each `row` from its `source` arm to its `target`. A move's `size` is 1 unless given."""
+        """Moves `amount` of each `row` of a pair from the control to the offer, or back if it is negative."""
         place = self.group[row] * cells + cell
-        moves = self._sums(row, target, place, cells, amount) + self._sums(row, source, place, cells, -amount)
-        sizes = np.bincount(place, size, GROUPS * cells).reshape(GROUPS, cells)
-        return Tally(moves, sizes, self._totals)
+        moves = self._sums(row, 1, place, cells, amount) + self._sums(row, 0, place, cells, -amount)
+        sizes = np.bincount(place, self.importance[row], GROUPS * cells).reshape(GROUPS, cells)
+        return Tally(moves, sizes, self._totals, np.bincount(self.group, minlength=GROUPS))
 
     @cached_property
     def _totals(self) -> np.ndarray:
@@ -89,7 +92,7 @@ class Rows:
         amount: np.ndarray | float,
     ) -> np.ndarray:
         arms = self.predicted.shape[1]
-        place, amount = place * arms + arm, np.broadcast_to(amount, row.shape)
+        place, amount = place * arms + arm, amount * self.importance[row]
         predicted = self.predicted[row, arm]
         seen = np.flatnonzero(self.arm[row] == arm)
         weight, outcome = amount[seen] * self.weight[row[seen]], self.outcome[row[seen]]
@@ -106,9 +109,10 @@ class Tally:
     moves: np.ndarray  # (groups, cells, arms, sums)
     sizes: np.ndarray  # (groups, cells)
     totals: np.ndarray  # (groups, arms, sums): of moving every row into each arm
+    rows: np.ndarray  # (groups,): in any period, so that all tallies have the same replicates
 
     def __add__(self, other: "Tally") -> "Tally":
-        return Tally(self.moves + other.moves, self.sizes + other.sizes, self.totals + other.totals)
+        return Tally(*(getattr(self, name) + getattr(other, name) for name in vars(self)))
 
     def measure(self, *, robust: bool) -> "Gains":
         """An arm's part in a cell's gain, over n rows with weights w, predictions m and outcomes y, is
@@ -141,11 +145,11 @@ class Tally:
     def level(self, arm: int) -> "Gains":
         """The mean outcome of one arm, as the gain of moving every row into it from nowhere."""
         totals = self.totals[:, [arm]]
-        return Tally(totals[:, None], totals[..., _MOVED], totals).measure(robust=False)
+        return Tally(totals[:, None], totals[..., _MOVED], totals, self.rows).measure(robust=False)
 
     @property
     def _present(self) -> np.ndarray:
-        return np.asarray(self.totals[:, 0, _MOVED] > 0)
+        return np.asarray(self.rows > 0)
 
 
 @dataclass(frozen=True)
@@ -158,6 +162,19 @@ class Gains:
     variance: np.ndarray  # (cells,): of `gain`, were outcomes independent with variance 1
     seen: np.ndarray  # (cells, arms): the rows that `gain` rests on
     events: np.ndarray  # (cells,): those of them whose outcome is not zero
+
+    @classmethod
+    def of_all(cls, offers: Sequence[Self], size: np.ndarray) -> Self:
+        """The gains of moves among several offers, each of which was measured against the control."""
+        controls = np.max([each.seen[:, 0] for each in offers], axis=0)
+        return cls(
+            gain=np.sum([each.gain for each in offers], axis=0),
+            size=size,
+            predicted=np.nansum([each.predicted for each in offers], axis=0),
+            variance=np.nansum([each.variance for each in offers], axis=0),
+            seen=np.column_stack([controls, *(each.seen[:, 1] for each in offers)]),
+            events=np.sum([each.events for each in offers], axis=0),
+        )
 
     def effect(self, cells: np.ndarray | slice = slice(None)) -> Estimate:
         """The gain for each row moved, within some cells."""

@@ -99,7 +99,7 @@ class DiscoModel:
     ) -> pd.DataFrame:
         """Layer 3, Y(t | e) for each arm, where e is whatever the row holds of x, t and y.
 
-        `all_luck` and `all_trait` give the ends of the range that one exposure per user leaves open.
+        `all_luck` and `all_trait` are two scenarios, and not bounds: see docs/model.md.
         """
         if reduction == "sample":
             draws = np.random.default_rng(seed).standard_normal((len(self.arms), len(frame)), np.float32)

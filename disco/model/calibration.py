@@ -1,11 +1,14 @@
 """After training: does the effect really differ between users, and are the averages right?"""
 
+import math
+
 import torch
 from torch import Tensor
 
 from disco.model import ranks
 from disco.model.examples import CHUNK, Examples, Exposures
 from disco.model.predictor import Predictor
+from disco.weights import lineups
 
 CALIBRATION_ROWS = 200_000
 SIGNIFICANT = 1.645  # one-sided, at 5%
@@ -14,13 +17,16 @@ SIGNIFICANT = 1.645  # one-sided, at 5%
 @torch.no_grad()
 def calibrate(predictor: Predictor, examples: Examples, held_out: Tensor) -> bool:
     """Sets the predictor's calibration, and returns whether held-out rows confirm that the effect varies."""
-    rows = examples.rows
+    rows = examples.rows[examples.now.compared]
     most = CALIBRATION_ROWS // ranks.count()
-    sample, unseen = rows[:most], rows[held_out.any(0)][:most]
+    sample, unseen = rows[:most], rows[held_out.any(0)[rows]][:most]
     by_arm, own = _predict(predictor, examples, sample)
-    means, now = by_arm.mean(1), examples.now.take(sample)
-    predictor.shifts.copy_(_shifts(predictor, now, own.mean(0))[:, None])
-    means = predictor.calibrated(means)
+    # Every row counts here: a sample of a heavy tail may miss what the experiment as a whole shows.
+    fitted = torch.cat(
+        [own.mean(0), *(_fitted(predictor, examples, part) for part in rows[most:].split(CHUNK) if len(part))]
+    )
+    predictor.shifts.copy_(_shifts(predictor, examples.now.take(rows), fitted)[:, None])
+    means = predictor.calibrated(by_arm.mean(1))
     predictor.population_means.copy_(_average(means))
     predictor.average_effects.copy_(predictor.population_means - predictor.population_means.mean())
 
@@ -59,17 +65,40 @@ def _average(values: Tensor) -> Tensor:
     return (sums / ranks.total_rows(values.new_empty(values.shape[-1]))).float()
 
 
-def _sum_by_arm(predictor: Predictor, now: Exposures, *values: Tensor) -> Tensor:
-    sums = torch.zeros(len(values), len(predictor.shifts), dtype=torch.float64, device=predictor.device)
-    return ranks.total(sums.index_add_(1, now.arm, torch.stack(values).double()))
+def _fitted(predictor: Predictor, examples: Examples, rows: Tensor) -> Tensor:
+    portrait = predictor.portrait(examples.values[rows].T)
+    return predictor.by_member(portrait, examples.now.code[rows].T).mean.mean(0)
+
+
+def _sum_by_cell(predictor: Predictor, now: Exposures, *values: Tensor) -> Tensor:
+    """(values, lineups, arms), over all workers."""
+    shape = lineups(predictor.coder.treatment).shape
+    sums = torch.zeros(len(values), math.prod(shape), dtype=torch.float64, device=predictor.device)
+    sums.index_add_(1, now.lineup * shape[1] + now.arm, torch.stack(values).double())
+    return ranks.total(sums).unflatten(1, shape)
+
+
+def _residuals(predictor: Predictor, now: Exposures, fitted: Tensor) -> Tensor:
+    """The outcomes less `fitted`, and less each lineup's fixed effect in a regression on lineup and arm."""
+    residual = now.outcome - fitted
+    if predictor.lineup_offsets is None:
+        return residual
+    weight, total = _sum_by_cell(predictor, now, now.weight, now.weight * residual).cpu()
+    size = weight.sum(1)
+    shares = weight / size.clamp_min(1e-12)[:, None]
+    gram = weight.sum(0).diag() - weight.T @ shares
+    of_arm = torch.linalg.pinv(gram, atol=1e-9 * float(size.sum())) @ (total.sum(0) - total.sum(1) @ shares)
+    of_lineup = (total.sum(1) - weight @ of_arm) / size.clamp_min(1e-12)
+    centred: Tensor = of_lineup - size @ of_lineup / size.sum()
+    return residual - centred.to(residual)[now.lineup]
 
 
 def _shifts(predictor: Predictor, now: Exposures, fitted: Tensor) -> Tensor:
     """A step towards zero mean residual in each arm, less the part of it that is within noise."""
-    residual = now.weight * (now.outcome - fitted)
-    gap, variance, lever = _sum_by_arm(
+    residual = now.weight * _residuals(predictor, now, fitted)
+    gap, variance, lever = _sum_by_cell(
         predictor, now, residual, residual**2, now.weight * predictor.family.lever(fitted)
-    )
+    ).sum(1)
     return torch.nan_to_num(_beyond_noise(gap, variance.sqrt()) / lever, 0, 0, 0)
 
 
@@ -87,10 +116,11 @@ def _slope(
     """
     rows = torch.arange(len(member), device=member.device)
     effects = by_arm - _average(by_arm)
-    counts = _sum_by_arm(predictor, now, now.weight)[0].float()
-    effects = effects - (effects * (counts / counts.sum())[:, None, None]).sum(0)
-    interaction = effects[now.arm, member, rows].double()
-    residual = now.outcome - own[member, rows]
+    counts = _sum_by_cell(predictor, now, now.weight)[0].float()
+    effects = effects[:, member, rows]
+    centre = (effects * (counts / counts.sum(1, keepdim=True))[now.lineup].T).sum(0)
+    interaction = (effects[now.arm, rows] - centre).double()
+    residual = _residuals(predictor, now, own[member, rows])
     # Rows count for less where outcomes are noisier, alike in all arms so that the test stays fair.
     weight = now.weight / predictor.family.lever(by_arm.mean(0)[member, rows]).clamp_min(1e-6)
 

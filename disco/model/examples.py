@@ -12,7 +12,9 @@ from disco import columns
 from disco.labels import as_numbers
 from disco.model import ranks
 from disco.model.encoding import Slot, Table
+from disco.model.networks import Parameters
 from disco.model.predictor import Predictor, Treated
+from disco.weights import Weights, inverse_propensity
 
 CHUNK = 4096  # rows at a time in a pass over the examples, so that the layers stay in the cache
 
@@ -24,10 +26,23 @@ class Exposures(NamedTuple):
     arm: Tensor
     outcome: Tensor
     weight: Tensor
+    compared: Tensor  # with other arms; if not, the row teaches only the baseline
+    lineup: Tensor  # which arms ran in the row's period
 
     @property
     def treated(self) -> Treated:
         return Treated(self.code.T, self.arm, self.weight > 0)
+
+    def parameters(self, predictor: Predictor, portrait: Tensor) -> Parameters:
+        """Each member's description of these outcomes, at the level of the times when they happened.
+
+        A row that is compared with none counts as having had the average treatment.
+        """
+        parameters: Parameters = predictor.action.mechanism(portrait, self.code.T * self.compared)
+        if predictor.lineup_offsets is None:
+            return parameters
+        offsets = predictor.lineup_offsets(self.lineup)
+        return Parameters(*(part + offset for part, offset in zip(parameters, offsets, strict=True)))
 
     def take(self, rows: Tensor) -> Self:
         return type(self)(*(part.index_select(0, rows) for part in self))
@@ -88,12 +103,23 @@ def _exposures(predictor: Predictor, batch: Table, *, following: bool) -> Exposu
         if following
         else (columns.OUTCOME, columns.PROPENSITY)
     )
-    outcome, propensity = (torch.tensor(as_numbers(name, batch[name]), dtype=torch.float32) for name in names)
+    outcome, logged = (as_numbers(name, batch[name]) for name in names)
+    treatment = predictor.coder.treatment
     treated = read_treatment(predictor, batch, following=following, strict=False)
-    shares = predictor.coder.treatment.shares
-    weight = ((torch.tensor(shares)[treated.arm] if shares else 1) / propensity).nan_to_num(nan=1)
-    weight = weight * (treated.known & outcome.isfinite())
-    return Exposures(treated.code.T, treated.arm, predictor.family.tame(outcome.nan_to_num()), weight)
+    weights = Weights.of(treatment, batch)
+    compared = weights.inverse_propensity > 0
+    if following:
+        weight = inverse_propensity(treatment, treated.arm.numpy(), logged) * compared
+    else:
+        weight = np.where(compared, weights.inverse_propensity, 1) * weights.importance
+    return Exposures(
+        treated.code.T,
+        treated.arm,
+        predictor.family.tame(torch.tensor(outcome, dtype=torch.float32).nan_to_num()),
+        torch.tensor(weight * np.isfinite(outcome), dtype=torch.float32) * treated.known,
+        torch.from_numpy(compared),
+        torch.from_numpy(weights.lineup),
+    )
 
 
 def _join(parts: list[Exposures], order: Tensor, device: torch.device) -> Exposures:

@@ -88,6 +88,14 @@ class Family(ABC):
     @abstractmethod
     def expectation(self, forecast: Forecast, belief: Normal) -> Tensor: ...
 
+    def mean_loss(self, parameters: Parameters, y: Tensor) -> Tensor:
+        """A loss that is least at the true mean, whatever the outcome's shape."""
+        return self.loss(parameters, y)
+
+    def noise(self, forecast: Forecast) -> Tensor:
+        """The outcome's standard deviation, up to a factor."""
+        return forecast.spread
+
     def mode(self, forecast: Forecast, belief: Normal) -> Tensor:
         return self.outcome(forecast, belief.mean)
 
@@ -108,12 +116,17 @@ class Continuous(Family):
         values = outcome.values
         low, high = values.quantile(0.001), values.quantile(0.999)
         reach = 3 * (high - low) or np.inf
-        self.fences = (low - reach, high + reach)
-        self.centre, deviation = moments_of(np.clip(values.quantiles, *self.fences))
+        self.fences = _widened(low - reach, high + reach, outcome)
+        self.centre, deviation = moments_of(np.clip(values.quantiles, low - reach, high + reach))
         self.unit = deviation or 1.0
 
     def loss(self, parameters: Parameters, y: Tensor) -> Tensor:
         return _standardised_loss(parameters, (y - self.centre) / self.unit)
+
+    def mean_loss(self, parameters: Parameters, y: Tensor) -> Tensor:
+        return _scaled_error(
+            (y - self.centre) / self.unit - parameters.location, _log_spread(parameters).exp()
+        )
 
     def forecast(self, parameters: Parameters) -> Forecast:
         mean = self.unlink(parameters.location)
@@ -186,7 +199,7 @@ class Revenue(Family):
         self.centre, self.unit = outcome.log_positives.mean, max(outcome.log_positives.deviation, 0.01)
         # From quantiles, which the one huge order that this is meant for cannot move.
         median, high = outcome.log_positives.quantile(0.5), outcome.log_positives.quantile(0.975)
-        self.fences = (0, float(np.exp(median + (high - median) * FARTHEST_SCORE / 1.96)))
+        self.fences = _widened(0, float(np.exp(median + (high - median) * FARTHEST_SCORE / 1.96)), outcome)
 
     def loss(self, parameters: Parameters, y: Tensor) -> Tensor:
         amount = _standardised_loss(
@@ -194,11 +207,26 @@ class Revenue(Family):
         )
         return _positive_loss(self.base_logit + parameters.logit, y) + amount * (y > 0)
 
+    def mean_loss(self, parameters: Parameters, y: Tensor) -> Tensor:
+        # The gamma deviance fits the mean order. The second term keeps the spread around it.
+        log_mean, spread = self._order(parameters)
+        excess = y.log().masked_fill(y <= 0, self.centre) - log_mean
+        deviance = (excess.exp() - excess - 1) / self.unit**2
+        amount = deviance + _scaled_error((excess + spread**2 / 2).detach() / self.unit, spread / self.unit)
+        return _positive_loss(self.base_logit + parameters.logit, y) + amount * (y > 0)
+
+    def noise(self, forecast: Forecast) -> Tensor:
+        return forecast.mean / forecast.chance.sqrt()
+
     def forecast(self, parameters: Parameters) -> Forecast:
         chance = torch.sigmoid(self.base_logit + parameters.logit).clamp(TINY, 1 - TINY)
+        log_mean, spread = self._order(parameters)
+        return Forecast(chance * log_mean.exp().clamp_max(self.fences[1]), spread, chance)
+
+    def _order(self, parameters: Parameters) -> tuple[Tensor, Tensor]:
+        """The log of the mean positive outcome, and the deviation of its log."""
         spread = self.unit * _log_spread(parameters).clamp_max(0.5).exp()
-        amount = torch.exp(self.centre + self.unit * parameters.location + spread**2 / 2)
-        return Forecast(chance * amount.clamp_max(self.fences[1]), spread, chance)
+        return self.centre + self.unit * parameters.location + spread**2 / 2, spread
 
     def link(self, mean: Tensor) -> Tensor:
         return mean.clamp_min(self.bounds[0]).log() - self.centre
@@ -257,6 +285,12 @@ def ndtr(score: Tensor) -> Tensor:
     return torch.erfc(score * -(0.5**0.5)) / 2
 
 
+def _widened(low: float, high: float, outcome: Outcome) -> tuple[float, float]:
+    """Fences that only freak rows pass. Capping a value that recurs, however rarely, would bias the mean."""
+    lowest, highest = outcome.usual_range or (low, high)
+    return min(low, lowest), max(high, highest)
+
+
 def _base_logit(outcome: Outcome) -> float:
     return float(np.log((1 - outcome.zeros + TINY) / (outcome.zeros + TINY)))
 
@@ -281,3 +315,8 @@ def _standardised_loss(parameters: Parameters, y: Tensor) -> Tensor:
 
 def _normal_loss(distance: Tensor, log_spread: Tensor) -> Tensor:
     return 0.5 * distance**2 + log_spread
+
+
+def _scaled_error(error: Tensor, spread: Tensor) -> Tensor:
+    """Least where the likelihood is, but a noisy row pulls as hard as a precise one."""
+    return 0.5 * (error**2 / spread + spread)

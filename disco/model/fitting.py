@@ -20,6 +20,7 @@ from disco.model.families import dilution
 from disco.model.findings import Findings, carry
 from disco.model.journal import Journal, Progress
 from disco.model.loop import Phase, minimise
+from disco.model.misfit import misfit_inputs
 from disco.model.predictor import Blueprint, Predictor
 from disco.profile import Profile
 
@@ -45,6 +46,8 @@ class Stage(NamedTuple):
 TRENDS = Stage(1.0, 1.0, 0.02, 0.75)
 DETAILS = Stage(1.0, 1.0, 0.014, 0.25)
 RELAXATIONS = [Stage(strength, 0.6, 0.008, 0.25) for strength in (0.7, 0.45, 0.25)]
+MEANS = Stage(0.7, 1.0, 0.014, 0)
+MOST_MENDINGS = 3
 
 
 @dataclass(frozen=True)
@@ -151,6 +154,19 @@ class _Fit:
                 self.predictor = best
                 break
         self._read(selection.useful(self.predictor, self.examples))
+        if not profile.outcome.binary:
+            self._mend_means()
+
+    def _mend_means(self) -> None:
+        """The likelihood is the more efficient where its shape holds, so it gives way only where it fails."""
+        trends = [each for each in self.candidates if not each.detail]
+        for number in range(1, MOST_MENDINGS + 1):
+            inputs = self.predictor.blueprint.inputs
+            if not (off := misfit_inputs(self.predictor, self.examples, in_basis_order((*inputs, *trends)))):
+                return
+            self._read([*inputs, *off])
+            phase = self._outcome_phase(f"means_{number}", MEANS)
+            self._minimise(replace(phase, loss=objectives.outcome_means(self.predictor, self.examples)))
 
     def _refine(self, name: str, stage: Stage) -> Phase:
         kept = selection.useful(self.predictor, self.examples)
@@ -173,7 +189,9 @@ class _Fit:
         predictor = self.predictor
         return Phase(
             name=name,
-            parameters=_parameters(predictor.abduction.portraitist, predictor.action.mechanism),
+            parameters=_parameters(
+                predictor.abduction.portraitist, predictor.action.mechanism, predictor.lineup_offsets
+            ),
             loss=objectives.outcome_likelihood(predictor, self.examples, stage.evenness),
             rows=self.examples.rows,
             held_out=self.held_out,
@@ -217,8 +235,10 @@ class _Fit:
             held_out=self.held_out[:1, pairs.row],
             weight=examples.following.weight[pairs.row],
             steps=2 * min(400, self.plan.steps),
-            batch_size=min(max(count // 16, 256), 1024),
-            learning_rate=0.02,
+            batch_size=min(max(count // 8, 256), 1024),
+            # Held-out pairs hardly tell one trait share from another, so any round may be kept. At a
+            # higher rate the share swings between rounds, and rounding decides which swing that is.
+            learning_rate=0.003,
             decay=DECAY,
         )
         self._minimise(phase)
@@ -236,5 +256,5 @@ class _Fit:
         )
 
 
-def _parameters(*modules: nn.Module) -> Mapping[str, nn.Parameter]:
-    return dict(nn.ModuleList(modules).named_parameters())
+def _parameters(*modules: nn.Module | None) -> Mapping[str, nn.Parameter]:
+    return dict(nn.ModuleList(module for module in modules if module is not None).named_parameters())

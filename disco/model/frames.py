@@ -12,6 +12,8 @@ from disco.errors import ConfigError, DataError
 from disco.labels import as_labels, as_numbers, label_of
 from disco.model.scoring import require
 from disco.model.storage import Label
+from disco.offers import nearest_offer
+from disco.periods import OTHER_DOSE, count_by_hour, find_periods
 from disco.profile import (
     SAMPLE_ROWS,
     Profile,
@@ -20,8 +22,12 @@ from disco.profile import (
     describe_numbers,
     describe_outcome,
 )
+from disco.twins import twin_sets
 
 Dose = float | Sequence[float]
+
+MAX_NUMBERS_AS_LABELS = 20  # different ones; text with more is an amount that was spelled oddly
+FRACTION = r"\D{0,4}\d[\d,]*[.,]\d+\D{0,4}"  # with any unit, as in "USD 12.50"
 
 
 @dataclass(frozen=True)
@@ -82,8 +88,12 @@ def prepare(frame: pd.DataFrame, roles: Roles) -> tuple[pd.DataFrame, Profile, t
     exposure = pd.DataFrame(
         {columns.OUTCOME: outcome, columns.PROPENSITY: given, **_treatments(frame, roles)}
     )
-    user = pd.factorize(frame[roles.user_id], sort=True)[0] if roles.user_id else np.arange(len(frame))
     time = _times(frame, roles.time) if roles.time else np.full(len(frame), np.nan)
+    text = [name for name in features if name in roles.categorical or _holds_labels(name, frame[name])]
+    if roles.user_id:
+        user = pd.factorize(frame[roles.user_id], sort=True)[0]
+    else:
+        user = twin_sets(frame[features], exposure.assign(time=time))
     following = _following(exposure, user, time)
     rows = pd.concat([frame[features].reset_index(drop=True), exposure, following], axis=1)
     rows = rows.assign(**{columns.USER_HASH: user.astype(np.int64), columns.TIME: time})
@@ -94,14 +104,15 @@ def prepare(frame: pd.DataFrame, roles: Roles) -> tuple[pd.DataFrame, Profile, t
             raise DataError(f"{roles.propensity!r} is 1 in every row, so nothing was left to chance.")
 
     sample = rows.sample(SAMPLE_ROWS, random_state=0) if len(rows) > SAMPLE_ROWS else rows
-    text = [name for name in features if _is_text(frame[name])]
     treatment, labels = _doses(rows, roles) if roles.offers is not None else _arms(rows, frame, roles)
+    if roles.time:
+        treatment = _over_time(rows, treatment, roles.time)
     y = rows[columns.OUTCOME]
     if y.min() == y.max():
         raise DataError(f"{roles.outcome!r} is {y.min():g} in every row, so there is nothing to learn.")
     profile = Profile(
         rows=len(rows),
-        features=describe_features(sample, features, {*text, *roles.categorical}),
+        features=describe_features(sample, features, text),
         treatment=treatment,
         outcome=describe_outcome(
             roles.outcome,
@@ -109,6 +120,7 @@ def prepare(frame: pd.DataFrame, roles: Roles) -> tuple[pd.DataFrame, Profile, t
             lowest=y.min(),
             binary=bool(((y == 0) | (y == 1)).all()),
             zeros=(y == 0).mean(),
+            tails=y.to_numpy(),
         ),
     )
     return rows, profile, labels
@@ -121,8 +133,31 @@ def _refuse(frame: pd.DataFrame, faulty: np.ndarray, fault: str) -> None:
         )
 
 
-def _is_text(column: pd.Series) -> bool:
-    return pd.api.types.infer_dtype(column) in ("string", "categorical", "mixed", "mixed-integer")
+def _holds_labels(name: str, column: pd.Series) -> bool:
+    """Text is labels, unless it is mostly amounts. Those are read as numbers, or refused with the cell."""
+    kind = pd.api.types.infer_dtype(column)
+    if kind not in ("string", "mixed", "mixed-integer"):
+        return kind == "categorical"
+    cells = pd.Series(column.dropna().unique(), dtype=object)
+    readable = pd.to_numeric(cells, errors="coerce").notna()
+    fractions = cells.astype(str).str.fullmatch(FRACTION)
+    if readable.all():
+        return kind == "string" and not (fractions.any() and len(cells) > MAX_NUMBERS_AS_LABELS)
+    if (readable | fractions).sum() <= max(MAX_NUMBERS_AS_LABELS, len(cells) / 2):
+        return True
+    raise DataError(
+        f"Column {name!r} holds mostly numbers, but also {cells[~readable].iloc[0]!r}. Make such cells "
+        "numbers or gaps. If the column holds labels, list it in `categorical`."
+    )
+
+
+def _over_time(rows: pd.DataFrame, treatment: Treatment, time: str) -> Treatment:
+    arm = rows[columns.ARM].astype(object).fillna(OTHER_DOSE) if treatment.doses else rows[columns.ARM]
+    counts = count_by_hour(rows[columns.TIME].to_numpy(), arm, rows[columns.PROPENSITY].to_numpy())
+    treatment = treatment.over(find_periods(counts))
+    if fault := treatment.fault_in_time(time):
+        raise DataError(fault)
+    return treatment
 
 
 def _times(frame: pd.DataFrame, name: str) -> np.ndarray:
@@ -136,9 +171,10 @@ def _times(frame: pd.DataFrame, name: str) -> np.ndarray:
 def _treatments(frame: pd.DataFrame, roles: Roles) -> dict[str, Any]:
     if roles.offers is None:
         return {columns.ARM: as_labels(frame[roles.treatment[0]]).to_pandas()}
-    return {
-        columns.dose(position): as_numbers(name, frame[name]) for position, name in enumerate(roles.treatment)
-    }
+    doses = {columns.dose(part): as_numbers(name, frame[name]) for part, name in enumerate(roles.treatment)}
+    arms = _named_doses(roles)
+    nearest = nearest_offer(np.column_stack([*doses.values()]), np.array([*arms.values()]))
+    return doses | {columns.ARM: pd.Categorical.from_codes(nearest, pd.Index([*arms]))}
 
 
 def _following(exposure: pd.DataFrame, user: np.ndarray, time: np.ndarray) -> pd.DataFrame:
@@ -179,19 +215,22 @@ def _arms(rows: pd.DataFrame, frame: pd.DataFrame, roles: Roles) -> tuple[Treatm
     return Treatment(columns=(name,), arms=arms, shares=shares), tuple(written[arm] for arm in arms)
 
 
-def _doses(rows: pd.DataFrame, roles: Roles) -> tuple[Treatment, tuple[Label, ...]]:
+def _named_doses(roles: Roles) -> dict[str, tuple[float, ...]]:
     if not roles.offers or "control" in roles.offers or len(roles.offers) >= limits.MAX_ARMS:
         raise ConfigError(f"`offers` must name 1 to {limits.MAX_ARMS - 1} doses, none of them 'control'.")
     arms = {"control": roles.control, **roles.offers}
     for label, dose in arms.items():
         if np.size(dose) != len(roles.treatment) or np.asarray(dose).dtype.kind not in "iuf":
             raise ConfigError(f"The dose of {label!r} must be a number for each of {list(roles.treatment)}.")
+    return {str(label): tuple(np.ravel(dose)) for label, dose in arms.items()}
+
+
+def _doses(rows: pd.DataFrame, roles: Roles) -> tuple[Treatment, tuple[Label, ...]]:
     doses = tuple(
         describe_numbers(name, rows[columns.dose(position)].to_numpy())
         for position, name in enumerate(roles.treatment)
     )
     if all(dose.distinct == 1 for dose in doses):
         raise DataError(f"Every row has the same dose in {list(roles.treatment)}.")
-    offers = tuple(tuple(np.ravel(dose)) for dose in arms.values())
-    labels = tuple(map(str, arms))
+    labels, offers = zip(*_named_doses(roles).items(), strict=True)
     return Treatment(columns=tuple(roles.treatment), arms=labels, doses=doses, offers=offers), labels

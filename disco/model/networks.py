@@ -144,3 +144,21 @@ class ActionNet(nn.Module):
         super().__init__()
         self.mechanism = Mechanism(members, t_width)
         self.loadings = Loadings(2 * members * PORTRAIT, t_width)
+
+
+class LineupOffsets(nn.Module):
+    """A fixed effect for each set of arms that ran together, so that a change over time is not an effect.
+
+    They average to zero over the compared rows, and scoring leaves them out.
+    """
+
+    shares: Tensor
+
+    def __init__(self, members: int, shares: Tensor) -> None:
+        super().__init__()
+        self.offsets = nn.Parameter(torch.zeros(len(Parameters._fields), members, len(shares)))
+        self.register_buffer("shares", shares, persistent=False)
+
+    def forward(self, lineup: Tensor) -> Tensor:
+        centred = self.offsets - (self.offsets * self.shares).sum(-1, keepdim=True)
+        return centred.index_select(-1, lineup)

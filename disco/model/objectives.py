@@ -26,7 +26,7 @@ def outcome_likelihood(predictor: Predictor, examples: Examples, evenness: float
     def loss(rows: Tensor) -> Tensor:
         now = examples.now.take(rows)
         portrait = predictor.portrait(examples.values.index_select(0, rows).T)
-        parameters = predictor.action.mechanism(portrait, now.code.T)
+        parameters = now.parameters(predictor, portrait)
         log_spread = parameters.log_spread.detach().clamp(-4, 2)
         pull = torch.exp(2 * evenness * (log_spread - log_spread.mean(1, keepdim=True)))
         # The same value, with a gradient `pull` times as large.
@@ -36,12 +36,22 @@ def outcome_likelihood(predictor: Predictor, examples: Examples, evenness: float
     return loss
 
 
+def outcome_means(predictor: Predictor, examples: Examples) -> Loss:
+    """Fits E[y | x, t] without relying on the family's shape."""
+
+    def loss(rows: Tensor) -> Tensor:
+        now, portrait = examples.now.take(rows), predictor.portrait(examples.values.index_select(0, rows).T)
+        return predictor.family.mean_loss(now.parameters(predictor, portrait), now.outcome)
+
+    return loss
+
+
 def change_in_means(before: Predictor, after: Predictor, examples: Examples) -> Loss:
     """The loss after less the loss before, at the same spread: a better spread gives no better uplift."""
 
     def loss(rows: Tensor) -> Tensor:
         now, values = examples.now.take(rows), examples.values.index_select(0, rows).T
-        old, new = (each.action.mechanism(each.portrait(values), now.code.T) for each in (before, after))
+        old, new = (now.parameters(each, each.portrait(values)) for each in (before, after))
         new = new._replace(log_spread=old.log_spread)
         return after.family.loss(new, now.outcome) - before.family.loss(old, now.outcome)
 
@@ -53,7 +63,7 @@ def population_likelihood(predictor: Predictor, examples: Examples) -> Loss:
 
     def loss(rows: Tensor) -> Tensor:
         now, portrait = examples.now.take(rows), predictor.abduction.absent_x.expand(-1, -1, len(rows))
-        return predictor.family.loss(predictor.action.mechanism(portrait, now.code.T), now.outcome)
+        return predictor.family.loss(now.parameters(predictor, portrait), now.outcome)
 
     return loss
 
@@ -124,7 +134,7 @@ def paper_loss(predictor: Predictor, examples: Examples) -> Loss:
         portrait = predictor.portrait(examples.values.index_select(0, rows).T)
         present = torch.ones_like(rows, dtype=torch.bool)
         given = Treated(now.code.T, now.arm, present)
-        forecast = Forecast(*(part.mean(0) for part in predictor.by_member(portrait, given.code)))
+        forecast = Forecast(*(part.mean(0) for part in family.forecast(now.parameters(predictor, portrait))))
         context, answers = predictor.context(portrait, present), []
         for treated in (given, Treated(given.code * 0, given.arm, ~present)):
             with torch.no_grad():

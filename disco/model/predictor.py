@@ -10,10 +10,11 @@ from torch import Tensor, nn
 
 from disco.model.encoding import Basis, Encoder, Input, Slot, in_basis_order, slots_of
 from disco.model.families import Family, Forecast, Normal, Score, family_of
-from disco.model.networks import AbductionNet, ActionNet, Trait
+from disco.model.networks import AbductionNet, ActionNet, LineupOffsets, Trait
 from disco.model.shortcut import Shortcut
 from disco.model.treatments import TreatmentCoder
 from disco.profile import Profile
+from disco.weights import lineup_shares
 
 
 class Blueprint(BaseModel, frozen=True):
@@ -68,6 +69,8 @@ class Predictor(nn.Module):
         t_width, arms = self.coder.arm_codes.shape
         self.abduction = AbductionNet(blueprint.members, len(blueprint.inputs), t_width)
         self.action = ActionNet(blueprint.members, t_width)
+        lineups = torch.tensor(lineup_shares(profile.treatment), dtype=torch.float32)
+        self.lineup_offsets = LineupOffsets(blueprint.members, lineups) if len(lineups) > 1 else None
         self.shortcut = (
             Shortcut(len(blueprint.inputs), blueprint.shortcut, arms) if blueprint.shortcut else None
         )

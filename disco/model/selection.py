@@ -76,6 +76,6 @@ def _first_layer(predictor: Predictor, examples: Examples, rows: Tensor) -> tupl
     portraitist, now = predictor.abduction.portraitist, examples.now.take(rows)
     inputs = predictor.basis(examples.values[rows].T)
     hidden = portraitist.select(inputs).detach().requires_grad_()
-    parameters = predictor.action.mechanism(portraitist.portray(hidden), now.code.T)
+    parameters = now.parameters(predictor, portraitist.portray(hidden))
     loss = predictor.family.loss(parameters, now.outcome).mean(0).sum()
     return inputs, torch.autograd.grad(loss, hidden)[0]

@@ -14,7 +14,7 @@ from disco.errors import DataError
 from disco.model.findings import Findings
 from disco.model.predictor import Blueprint, Predictor
 
-FORMAT_VERSION = 2  # format 1 is the same, without a shortcut
+FORMAT_VERSION = 3  # format 2 lacks periods and the outcome's usual range, and format 1 also a shortcut
 DESCRIPTION = "model.json"
 WEIGHTS = "weights.safetensors"
 

@@ -1,4 +1,4 @@
-"""Which offer a logged dose stands for, so that offers can be measured like named arms."""
+"""The Spark form of `disco.offers.nearest_offer`."""
 
 import numpy as np
 from pyspark.sql import Column
@@ -6,16 +6,13 @@ from pyspark.sql import functions as F
 
 from disco import columns
 from disco.config import Config
-
-NEAR = 0.1  # of the span of the offers, in every part of the dose
+from disco.offers import NEAR, spans
 
 
 def nearest_offer(config: Config) -> Column:
     """The closest arm's label, or null when none is near."""
     doses = config.doses
-    table = np.array(list(doses.values()))
-    # Where all offers agree on a part, it has no span, and its size sets the scale.
-    scales = [float(np.ptp(part) or abs(part[0]) or 1) for part in table.T]
+    scales = spans(np.array(list(doses.values())))
     candidates = []
     for arm, dose in doses.items():
         gaps = [F.abs(F.col(columns.dose(part)) - dose[part]) / scale for part, scale in enumerate(scales)]

@@ -143,3 +143,20 @@ def test_the_manuals_example_runs():
     names = {}
     exec(manual.split("## Metrics")[1].split("```python")[1].split("```")[0], names)
     assert names["area"].low < 1 / 12 < names["area"].high
+
+
+@pytest.mark.parametrize(("effect", "kind"), [(0.1, np.float64), (0, np.float64), (0.1, np.float32)])
+def test_a_score_that_is_constant_but_for_rounding_ranks_nobody(effect, kind):
+    baseline, treated, outcome = trial()
+    score = (baseline.astype(kind) + kind(0.3) + kind(effect)) - kind(0.3) - baseline.astype(kind)
+    assert len(np.unique(score)) > 1
+    assert figures(metrics.auuc(score, treated, outcome)) == (0, 0, 0)
+    assert len(metrics.uplift_curve(score, treated, outcome)) == 2
+
+
+def test_series_in_different_orders_are_not_paired_by_position():
+    score, treated, outcome = map(pd.Series, trial())
+    with pytest.raises(DataError, match="`score` and `treated` have different indexes"):
+        metrics.auuc(score.sort_values(), treated, outcome)
+    with pytest.raises(DataError, match="`treated` and `outcome` have different indexes"):
+        metrics.average_effect(treated, outcome.sort_values())

@@ -1,6 +1,7 @@
 """Odd input gets sensible scores, and wrong input a refusal that names the cause."""
 
 import json
+from decimal import Decimal
 from typing import get_args
 
 import numpy as np
@@ -139,3 +140,33 @@ def test_wrong_input_is_refused(fit, users, change, roles, error, message):
     frame = users(300).assign(y=lambda rows: rows["x2"]).assign(**change)
     with pytest.raises(error, match=message):
         fit(frame, **roles)
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda x: x.map(lambda value: Decimal(f"{value:.4f}")).mask(x.index == 0).fillna(0),
+        lambda x: x.astype(object).mask(x.index == 0, "0.5"),
+        lambda x: x.astype(str),
+    ],
+    ids=["decimals and a zero", "one number as text", "all as text"],
+)
+def test_numbers_of_mixed_types_are_not_taken_for_labels(fit, users, spell):
+    frame = users(1_500).assign(y=lambda rows: rows["x1"] * rows["t"])
+    spelled = frame.assign(x1=spell(frame["x1"]))
+    assert (fit(spelled, max_steps=100).uplift(spelled)[1] - frame["x1"]).abs().mean() < 0.1
+
+
+@pytest.mark.parametrize(
+    ("spell", "cell"),
+    [
+        (lambda x: x.astype(object).mask(x.index == 7, "?"), r"'\?'"),
+        (lambda x: (100 * x).round().astype(int).astype(str).mask(x.index % 9 < 5, "-"), "'-'"),
+        (lambda x: x.abs().map("USD {:.2f}".format), "'USD "),
+    ],
+)
+def test_a_cell_that_spoils_a_column_of_numbers_is_named(fit, users, spell, cell):
+    frame = users(300).assign(y=lambda rows: rows["x2"], x1=lambda rows: spell(rows["x1"]))
+    with pytest.raises(DataError, match=f"'x1' holds mostly numbers, but also {cell}"):
+        fit(frame)
+    assert fit(frame, max_steps=1, categorical=["x1"]).profile.features[0].kind == "categorical"

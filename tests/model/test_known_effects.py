@@ -133,3 +133,13 @@ def test_a_discount_with_a_minimum_spend(fit, users, random):
         model.predict(frame.assign(discount=500))
     with pytest.raises(DataError, match="dose of 90 in 'discount' is far outside"):
         fit(frame, 0, treatment="discount", offers={"huge": 90})
+
+
+@pytest.mark.parametrize(("loads", "roles"), [(2, {}), (4, {}), (2, {"user_id": "user"})])
+def test_a_file_that_was_loaded_again_invents_no_segments(fit, users, random, loads, roles):
+    frame = users(1_500).assign(
+        **{f"x{n}": random.normal(size=1_500) for n in range(3, 21)}, user=range(1_500)
+    )
+    frame["y"] = frame["x1"] + 0.3 * frame["t"] + random.normal(size=len(frame))
+    uplift = fit(pd.concat([frame] * loads), **roles).uplift(frame)[1]
+    assert (uplift - 0.3).abs().mean() < 0.15

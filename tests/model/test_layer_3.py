@@ -27,7 +27,7 @@ def test_repeated_exposures_tell_trait_from_luck(mostly_trait):
     assert luck_model.findings.trait_share == pytest.approx(0.2, abs=0.07)
 
 
-def test_one_exposure_gives_a_range_and_says_that_it_assumed():
+def test_one_exposure_gives_two_scenarios_and_says_that_it_assumed():
     world = worlds.trait_and_luck(2_000, 0.8, exposures=1, seed=11)
     model, frame = DiscoModel(max_steps=60).fit(world.frame, **world.roles), world.frame
     luck, trait = model.counterfactual(frame, "all_luck"), model.counterfactual(frame, "all_trait")
