@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from disco.profile import Profile
 
 FeatureType = Literal["double", "long", "string", "boolean"]
+Layout = Literal["snapshots", "changes", "unclear"]
 
 
 class Reason(StrEnum):
@@ -18,6 +19,7 @@ class Reason(StrEnum):
     UNFINISHED = "outcome window still open"
     UNKNOWN_USER = "user not in the users table"
     NO_SNAPSHOT = "no snapshot before the exposure"
+    UNCOVERED = "outcome window not covered by the events"
     CERTAIN = "chosen for certain (propensity 1)"
 
     @classmethod
@@ -32,6 +34,32 @@ class LeftOut(BaseModel, frozen=True):
     rows: int
 
 
+class DatedUsers(BaseModel, frozen=True):
+    """What a users table with a `time` holds up to the as-of date."""
+
+    layout: Layout
+    age_days: float | None  # of the newest snapshot or change
+    usual_gap_days: float | None  # between them; None when there are too few to tell
+    earlier_users: int  # in the larger of the two snapshots before the newest; estimated in a large table
+    gone_users: int  # missing from the newest snapshot
+    later_rows: int
+
+
+class Hole(BaseModel, frozen=True):
+    """Days that the events do not cover, from `start` up to but not including `end`."""
+
+    start: int | None  # None for all earlier days
+    end: int
+
+
+class EventSummary(BaseModel, frozen=True):
+    holes: tuple[Hole, ...]
+    joined: int  # events whose id is in the exposures
+    unjoined: int
+    misspelt: int  # those of the unjoined whose id is another spelling of one in the exposures
+    examples: tuple[tuple[str, str], ...]  # of such an id, and the exposures' spelling
+
+
 class Preparation(BaseModel, frozen=True):
     profile: Profile | None  # of the training split; None when there is nothing to train on
     categorical: tuple[str, ...]  # the features that were read as labels
@@ -44,6 +72,9 @@ class Preparation(BaseModel, frozen=True):
     holdout_rows: int
     population_rows: int
     left_out: tuple[LeftOut, ...]
+    certain_arms: tuple[str, ...] = ()  # given only with propensity 1, so neither trained on nor scored
+    dated_users: DatedUsers | None = None
+    events: EventSummary | None = None
 
     @property
     def exposure_rows(self) -> int:

@@ -7,7 +7,17 @@ from pydantic import model_validator
 from disco.config.section import Section
 
 # The checks that rest on a judgement, which the owner of the data may overrule.
-ALLOWABLE_CHECKS = ("arm_shares", "balance", "drift", "event_span", "leak", "unknown_users")
+ALLOWABLE_CHECKS = (
+    "arm_shares",
+    "balance",
+    "drift",
+    "event_ids",
+    "event_span",
+    "leak",
+    "shrunk",
+    "stale",
+    "unknown_users",
+)
 
 
 class Gate(Section):

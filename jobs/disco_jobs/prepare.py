@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import date
+from functools import partial
 from pathlib import Path
 
 from py4j.protocol import Py4JJavaError  # type: ignore[import-untyped]
@@ -19,11 +20,13 @@ from pyspark.sql import functions as F
 from disco import columns
 from disco.config import Config
 from disco.errors import ConfigError, DataError
-from disco.preparation import LeftOut, Preparation, Reason
+from disco.preparation import EventSummary, LeftOut, Preparation, Reason
 from disco.spark_text import path_to_read, path_to_write, quoted
 from disco_jobs import timeline
+from disco_jobs.events import meets_hole, summarise_events
 from disco_jobs.inputs import KEY, Inputs, content_hash, read_inputs
-from disco_jobs.profiling import count_rows, describe_training
+from disco_jobs.population import users_tonight
+from disco_jobs.profiling import Counts, count_rows, describe_training
 
 # Changing either would put users that a champion trained on into the holdout.
 HOLDOUT_ONE_IN = 5
@@ -44,17 +47,21 @@ def prepare(spark: SparkSession, config: Config, as_of: date, folder: Path) -> P
         inputs = read_inputs(spark, config)
         today = (as_of - date(1970, 1, 1)).days if inputs.last_day is None else inputs.last_day
         events = inputs.events and _save(timeline.up_to(inputs.events, today), folder / "events")
-        logged = _save(_log(inputs, events, config, today), folder / "logged")
+        summary = summarise_events(events, inputs.exposures, today) if events else None
+        logged = _save(_log(inputs, events, summary, config, today), folder / "logged")
         counts = count_rows(logged, config)
         left_out = {("exposures", why.value): counts.left_out[why] for why in Reason}
         left_out |= {(table, "filtered out"): rows for table, rows in inputs.filtered_out.items()}
         if inputs.events:
             left_out |= _unused_events(inputs.events, today)
+        dated = None
         if inputs.users is None:
             population = _users_of(logged, config, today)
         elif config.users and config.users.time:
-            population, unused = _users_tonight(inputs.users, today, folder)
-            left_out |= unused
+            save = partial(_save, path=folder / "stragglers")
+            population, dated = users_tonight(inputs.users, today, config.users.change_log, save)
+            left_out["users", Reason.LATER.value] = dated.later_rows
+            left_out["users", "user not in the newest snapshot"] = dated.gone_users
         else:
             population = inputs.users
         kept = [columns.USER_ID, columns.USER_HASH, columns.ELIGIBLE, columns.UNREADABLE]
@@ -62,7 +69,7 @@ def prepare(spark: SparkSession, config: Config, as_of: date, folder: Path) -> P
 
     files = math.ceil((counts.training + counts.holdout + 1) * (len(config.features) + 10) / CELLS_PER_FILE)
     exposures = _save(_exposures(logged, config, files), folder / "exposures")
-    _save(_latest(logged, config), folder / "latest")
+    _save(_latest(logged, config, counts), folder / "latest")
     profile = describe_training(exposures, config, inputs.categorical, counts)
     # pandas reads whole numbers with gaps as floats.
     gappy = [f.name for f in (profile.features if profile else ()) if f.missing]
@@ -83,6 +90,9 @@ def prepare(spark: SparkSession, config: Config, as_of: date, folder: Path) -> P
         left_out=tuple(
             LeftOut(table=t, reason=why, rows=rows) for (t, why), rows in left_out.items() if rows
         ),
+        certain_arms=counts.certain_arms,
+        dated_users=dated,
+        events=summary,
     )
 
 
@@ -106,7 +116,9 @@ def _split(config: Config, inputs: Inputs) -> str:
     )
 
 
-def _log(inputs: Inputs, events: DataFrame | None, config: Config, today: float) -> DataFrame:
+def _log(
+    inputs: Inputs, events: DataFrame | None, summary: EventSummary | None, config: Config, today: float
+) -> DataFrame:
     """Every exposure, with its outcome, its features, and the reason if it is left out."""
     section, rows, time = config.exposures, inputs.exposures, F.col(columns.TIME)
     window = section.outcome_window_days or 0
@@ -126,6 +138,8 @@ def _log(inputs: Inputs, events: DataFrame | None, config: Config, today: float)
         rows = timeline.with_snapshots(rows, snapshots, config.features)
         reasons[Reason.UNKNOWN_USER] = ~F.col(timeline.KNOWN_USER)
         reasons[Reason.NO_SNAPSHOT] = ~F.col(timeline.HAS_SNAPSHOT)
+    if summary:
+        reasons[Reason.UNCOVERED] = meets_hole(summary.holes, window)
     reasons[Reason.CERTAIN] = F.col(columns.PROPENSITY) == 1
     return rows.withColumns(
         {
@@ -134,14 +148,6 @@ def _log(inputs: Inputs, events: DataFrame | None, config: Config, today: float)
             TIE_BREAK: content_hash(config, rows) if section.user_id and not section.time else F.lit(0),
         }
     )
-
-
-def _users_tonight(users: DataFrame, today: float, folder: Path) -> tuple[DataFrame, Unused]:
-    time = F.col(columns.TIME)
-    [(later, last_time)] = users.agg(F.count_if(time > today), F.max(F.when(time <= today, time))).collect()
-    users = timeline.up_to(users, today)
-    stragglers = _save(timeline.stragglers(users, last_time), folder / "stragglers")
-    return timeline.latest_snapshots(users, last_time, stragglers), {("users", Reason.LATER.value): later}
 
 
 def _users_of(logged: DataFrame, config: Config, today: float) -> DataFrame:
@@ -172,9 +178,12 @@ def _exposures(logged: DataFrame, config: Config, files: int) -> DataFrame:
     return rows.select(_user_id(config), *kept, *map(quoted, config.features))
 
 
-def _latest(logged: DataFrame, config: Config) -> DataFrame:
+def _latest(logged: DataFrame, config: Config, counts: Counts) -> DataFrame:
     reason = F.col(columns.LEFT_OUT)
-    rows = _last_exposures(logged.filter(reason.isNull() | (reason == Reason.CERTAIN.value)), config)
+    # The model knows nothing of an arm that was only given for certain.
+    unknown_arm = F.coalesce(F.col(columns.ARM).isin(*counts.certain_arms), F.lit(False))
+    usable = reason.isNull() | ((reason == Reason.CERTAIN.value) & ~unknown_arm)
+    rows = _last_exposures(logged.filter(usable), config)
     kept = [columns.ARM, columns.OUTCOME, *_doses(config)]
     return rows.select(_user_id(config), *kept, *map(quoted, config.features))
 

@@ -9,6 +9,7 @@ from pyspark.sql import functions as F
 
 from disco import columns
 from disco.config import Config
+from disco.drift import follows_calendar
 from disco.errors import DataError
 from disco.labels import label_of
 from disco.limits import MAX_ARMS
@@ -23,6 +24,7 @@ class Counts:
     holdout: int
     training: int
     arms: dict[str, int]  # training rows, the control first
+    certain_arms: tuple[str, ...]  # given only with propensity 1
 
     @property
     def logged(self) -> int:
@@ -31,7 +33,6 @@ class Counts:
 
 def count_rows(logged: DataFrame, config: Config) -> Counts:
     reason = F.col(columns.LEFT_OUT)
-    # An arm given only for certain is listed with no rows, as its counterfactuals would need it.
     arm = F.when(reason.isNull() | (reason == Reason.CERTAIN.value), F.col(columns.ARM))
     most_groups = 2 * (2 * (MAX_ARMS + 1) + len(Reason))
     groups = logged.groupBy(reason, columns.HOLDOUT, arm).count().limit(most_groups + 1).collect()
@@ -40,19 +41,20 @@ def count_rows(logged: DataFrame, config: Config) -> Counts:
     arms: Counter[str | None] = Counter()
     holdout = 0
     for why, held_out, label, rows in groups:
-        arms[label] += 0 if why or held_out else rows
         if why:
             left_out[why] += rows
-        elif held_out:
-            holdout += rows
-    labels = sorted(label for label in arms if label is not None)
+        else:
+            arms[label] += 0 if held_out else rows
+            holdout += rows if held_out else 0
+    labels = sorted({label for _, _, label, _ in groups if label is not None})
     if len(labels) > MAX_ARMS:
         raise DataError(
             f"exposures: column {config.exposures.treatment_columns[0]!r} has more than {MAX_ARMS} arms, "
             f"such as {', '.join(map(repr, labels[:3]))}. For a numeric treatment, name the [offers]."
         )
-    order = config.doses or [_control(config, labels), *labels]
-    return Counts(left_out, holdout, arms.total(), {label: arms[label] for label in order})
+    order = config.doses or [_control(config, labels), *(label for label in labels if label in arms)]
+    certain = tuple(label for label in labels if label not in order)
+    return Counts(left_out, holdout, arms.total(), {label: arms[label] for label in order}, certain)
 
 
 def describe_training(
@@ -81,7 +83,10 @@ def describe_training(
     else:
         shares = tuple(rows / counts.training for rows in counts.arms.values())
         treatment = Treatment(columns=names, arms=arms, shares=shares)
+    in_order = sample.sort_values([columns.TIME, columns.USER_HASH])
+    dated = config.features if config.exposures.time else ()
     return Profile(
+        calendar=tuple(name for name in dated if follows_calendar(in_order[name])),
         rows=counts.training,
         features=describe_features(sample, config.features, categorical),
         treatment=treatment,

@@ -20,7 +20,7 @@ LISTED_ID = "disco_listed_id"  # the id in the type that the users table gives i
 KNOWN_USER = "disco_known_user"
 HAS_SNAPSHOT = "disco_has_snapshot"
 _SNAPSHOT = "disco_snapshot"
-_OWN_LAST = "disco_own_last"
+OWN_LAST = "disco_own_last"
 _INSTANT = "disco_instant"
 
 
@@ -39,15 +39,15 @@ def newest(rows: DataFrame, tie_break: str) -> DataFrame:
 
 def stragglers(users: DataFrame, last_time: float | None) -> DataFrame:
     """The users who are missing from the table's last snapshot, with the time of their own last one."""
-    own_last = users.groupBy(KEY).agg(F.max(columns.TIME).alias(_OWN_LAST))
-    return own_last.filter(F.col(_OWN_LAST) < F.lit(last_time))
+    own_last = users.groupBy(KEY).agg(F.max(columns.TIME).alias(OWN_LAST))
+    return own_last.filter(F.col(OWN_LAST) < F.lit(last_time))
 
 
 def latest_snapshots(users: DataFrame, last_time: float | None, stragglers: DataFrame) -> DataFrame:
     """Rows that tie all stay, as do those with no time, for the gate to see."""
     time = F.col(columns.TIME)
     rows = users.join(_sent_if_small(stragglers), KEY, "left")
-    return rows.filter(time.isNull() | (time == F.coalesce(_OWN_LAST, F.lit(last_time))))
+    return rows.filter(time.isNull() | (time == F.coalesce(OWN_LAST, F.lit(last_time))))
 
 
 def of_exposed(users: DataFrame, exposures: DataFrame) -> DataFrame:

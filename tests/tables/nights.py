@@ -80,9 +80,14 @@ class Night:
     def gate(self):
         return self.gate_with(None)
 
-    def gate_with(self, champion, **changes):
+    def gate_with(self, champion, last_population=None, **changes):
         return validate(
-            self.spark, self.config.model_copy(update=changes), self.folder, self.preparation, champion
+            self.spark,
+            self.config.model_copy(update=changes),
+            self.folder,
+            self.preparation,
+            champion,
+            last_population,
         )
 
     @property

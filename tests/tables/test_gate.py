@@ -8,6 +8,7 @@ import pytest
 from disco import columns
 from disco.config import Gate
 from disco.limits import MAX_CATEGORY_LEVELS
+from disco.preparation import Reason
 from disco_validation.experiment import check_arm_shares, check_levels
 from tests.tables.nights import day, experiment
 
@@ -96,6 +97,59 @@ def test_tonights_users_are_compared_with_the_champions_training_rows(night):
     assert prepared.failed == set()
     [fault] = prepared.gate_with(champion).scoring_faults
     assert "column 'spend' is far outside its range" in fault
+
+
+def with_history(night, before, tonight, **settings):
+    """Exposures that join an old snapshot, and another snapshot of last night."""
+    snapshots = pd.concat([before.assign(at=day("03-01")), tonight.assign(at=day("03-30"))])
+    return night(experiment(), (snapshots, {"time": "at"}), time="at", **settings)
+
+
+def test_history_in_cents_stops_training_and_the_champion_scores(night):
+    rows = experiment()
+    champion = night(rows).preparation.profile
+    prepared = with_history(night, rows.assign(spend=rows.spend * 100), rows)
+    result = prepared.gate_with(champion)
+    [fault] = result.training_faults
+    assert "column 'spend' does not match tonight's users" in fault
+    assert result.scoring_faults == []
+
+
+def test_one_day_in_other_units_stops_training(night):
+    rows = experiment(1500)
+    rows.loc[rows["at"] == rows["at"].min(), "spend"] /= 100
+    [fault] = night(rows, time="at").gate.training_faults
+    assert "column 'spend' changes its units" in fault
+
+
+def test_a_zero_filled_count_stops_the_night_and_calendar_features_do_not(night):
+    def snapshot(at, orders):
+        calendar = {"weekday": at.dayofweek, "month": at.month_name(), "date": at.day}
+        return experiment().assign(at=at, orders=orders, **calendar)
+
+    orders = np.arange(600) % 3
+    days = [day("02-27"), day("03-14"), day("03-16"), day("03-18")]
+    snapshots = pd.concat([*(snapshot(at, orders) for at in days), snapshot(day("04-01"), 0)])
+    settings = {"features": ["orders", "weekday", "month", "date"], "as_of": day("04-02").date()}
+    prepared = night(experiment(), (snapshots, {"time": "at"}), time="at", **settings)
+    profile = prepared.preparation.profile
+    assert profile.calendar == ("weekday", "month", "date")
+    for champion in (None, profile.model_copy(update={"calendar": None})):
+        [fault] = prepared.gate_with(champion).scoring_faults
+        assert "column 'orders' is 0 for all users" in fault
+
+
+def test_an_arm_that_was_only_given_for_certain_is_left_out(night):
+    rows = experiment()
+    rows.loc[:4, ["coupon", "p"]] = "apology", 1.0
+    rows.loc[5, "p"] = 1.0
+    prepared = night(rows, propensity="p")
+    assert prepared.failed == set()
+    assert prepared.left_out == {("exposures", Reason.CERTAIN): 6}
+    assert prepared.preparation.profile.treatment.arms == ("none", "small")
+    assert prepared.preparation.certain_arms == ("apology",)
+    assert prepared.by_user("latest").index.tolist() == rows.user_id[5:].tolist()
+    assert prepared.preparation.population_rows == len(rows)
 
 
 def logged_arms(spark, arm, propensity, user=None):

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from disco import columns
-from disco.drift import measure_drift
+from disco.drift import change_of_units, measure_drift
 from disco.profile import describe_levels, describe_numbers
 from disco_validation.features import check_balance, check_leaks
 from tests.tables.nights import config_for
@@ -107,3 +107,37 @@ def test_recoded_labels_stop_scoring_but_a_new_city_does_not():
     grown = measure_drift(trained, pd.concat([cities, pd.Series(["Oslo"] * 200)]))
     assert (grown.broken, grown.distance) == (None, pytest.approx(0.2))
     assert "new labels, such as 'PARIS'" in measure_drift(trained, cities.str.upper()).broken
+
+
+@pytest.mark.parametrize("value", [0.0, 1.0])
+def test_a_count_or_flag_may_not_become_one_value(value):
+    random = np.random.default_rng(0)
+    tonight = pd.Series([value] * 2000)
+    for before in (random.poisson(0.4, ROWS), random.random(ROWS) < 0.05):
+        trained = describe_numbers("x", before.astype(float))
+        assert f"is {value:g} for all users" in measure_drift(trained, tonight, calendar=False).broken
+    labels = describe_levels("x", pd.Series(["web", "app"] * 50))
+    assert "is 'web' for all users" in measure_drift(labels, pd.Series(["web"] * 99), calendar=False).broken
+
+
+def test_a_rare_flag_may_be_absent_from_a_small_population():
+    trained = describe_numbers("x", (np.arange(ROWS) % 80 == 0).astype(float))
+    assert measure_drift(trained, pd.Series([0.0] * 300), calendar=False).broken is None
+    assert measure_drift(trained, pd.Series([0.0] * 30_000), calendar=False).broken
+
+
+@pytest.mark.parametrize(
+    ("scale", "found"),
+    [
+        (lambda day: np.where(day < 10, 100, 1), True),
+        (lambda day: np.where((day > 100) & (day < 105), 100, 1), True),
+        (lambda day: np.where(day < 60, 0.01, 1), True),
+        (lambda day: 1.03**day, False),
+        (lambda day: np.where(day % 90 < 10, 6, 1), False),
+    ],
+)
+def test_a_change_of_units_is_told_from_growth_and_seasons(scale, found):
+    random = np.random.default_rng(0)
+    days = random.integers(0, 180, ROWS)
+    spend = random.lognormal(3, 1.5, ROWS) * (random.random(ROWS) < 0.6) * scale(days)
+    assert bool(change_of_units(pd.Series(spend), pd.Series(days))) == found

@@ -68,7 +68,7 @@ def test_each_exposure_gets_the_latest_snapshot_strictly_before_it(dated):
 def test_every_row_that_is_left_out_is_counted_under_its_reason(dated):
     prepared, expected = dated
     counted = {why: rows for (table, why), rows in prepared.left_out.items() if table == "exposures"}
-    assert set(counted) == set(Reason)
+    assert set(counted) == set(Reason) - {Reason.UNCOVERED}
     assert counted == expected.reason[expected.reason != ""].value_counts().to_dict()
     assert prepared.preparation.exposure_rows + sum(counted.values()) == len(expected)
 
@@ -152,18 +152,18 @@ def test_the_outcome_comes_from_the_events_within_the_window(night, keys, measur
     assert prepared.failed == set()
 
 
-def test_assignments_are_exposures_and_events_that_stop_early_are_refused(night):
+def test_assignments_are_exposures_and_events_that_stop_early_leave_rows_out(night):
     users = experiment()
     assignments = pd.concat(
         users[["user_id"]].assign(arm=users.coupon, propensity=0.5, as_of=date(2026, 3, number))
         for number in (1, 15)
     )
-    orders = users[["user_id"]].head(200).assign(at=day("03-02"))
+    orders = users[["user_id"]].head(200).assign(at=day("03-01") + pd.to_timedelta(np.arange(200) % 7, "D"))
     settings = {"treatment": "arm", "propensity": "propensity", "time": "as_of", "outcome_window_days": 7}
     prepared = night(assignments, (users, {"static": True}), (orders, {"time": "at"}), **settings)
     assert prepared.table("exposures").outcome.sum() == 200
     assert prepared.failed == {"event_span"}
-    assert "600 of the 1,200 rows" in prepared.message("event_span")
+    assert "from 2026-03-08 to 2026-03-30, so 600 exposures are left out" in prepared.message("event_span")
 
 
 def test_with_day_numbers_the_last_day_stands_for_tonight(night):

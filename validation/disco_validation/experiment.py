@@ -17,7 +17,6 @@ from disco.spark_text import quoted
 from disco_validation import evidence
 
 MAX_UNKNOWN_USERS = 0.05
-MAX_BEYOND_EVENTS = 0.05
 # An arm's share must be off by both. The first allows for propensities that were rounded.
 SHARE_TOLERANCE = 0.01
 SHARE_STANDARD_ERRORS = 4
@@ -46,6 +45,10 @@ def check_arms(preparation: Preparation, config: Config) -> Iterator[Check]:
         fault = f"column {column!r} never holds the control, {control!r}. Its arms are {found}."
     elif len(arms) == 1:
         fault = f"column {column!r} holds only the control, {control!r}."
+    if fault and preparation.certain_arms:
+        fault += (
+            f" Left out, as only given with propensity 1: {', '.join(map(repr, preparation.certain_arms))}."
+        )
     yield verdict("control", "There is a control, and an offer to compare with it.", fault)
 
     rare = [arm for arm, rows in arms.items() if rows < MIN_ROWS_PER_ARM and (rows or arm != control)]
@@ -87,7 +90,8 @@ def check_outcome_varies(profile: Profile) -> Check:
 def check_join(finished: DataFrame, preparation: Preparation, config: Config) -> Check:
     left_out = {e.reason: e.rows for e in preparation.left_out if e.table == "exposures"}
     unknown = left_out.get(Reason.UNKNOWN_USER, 0)
-    joined = preparation.exposure_rows + left_out.get(Reason.CERTAIN, 0) + left_out.get(Reason.NO_SNAPSHOT, 0)
+    later_reasons = Reason.NO_SNAPSHOT, Reason.UNCOVERED, Reason.CERTAIN
+    joined = preparation.exposure_rows + sum(left_out.get(why, 0) for why in later_reasons)
     fault = None
     if unknown > MAX_UNKNOWN_USERS * (unknown + joined):
         text = f"column {config.exposures.user_id!r} has an id that is not in the users table"
@@ -105,23 +109,6 @@ def check_levels(exposures: DataFrame, preparation: Preparation) -> Iterator[Che
         if count > MAX_CATEGORY_LEVELS:
             fault = f"column {name!r} has about {count:,} labels; the limit is {MAX_CATEGORY_LEVELS:,}."
             yield verdict(f"levels:{name}", "", fault)
-
-
-def check_event_span(exposures: DataFrame, events: DataFrame, window: float) -> Iterator[Check]:
-    """Where the events table has not been filled, every outcome would read as 0."""
-    time = F.col(columns.TIME)
-    span = events.agg(F.min(time).alias("first"), F.max(time).alias("last"))
-    beyond = F.coalesce((time > F.col("last")) | (time + window <= F.col("first")), F.lit(True))
-    cut_short = time + window > F.col("last") + 1
-    [(rows, outside, short)] = (
-        exposures.crossJoin(span).agg(F.count("*"), F.count_if(beyond), F.count_if(cut_short)).collect()
-    )
-    fault = f"the events table does not reach the outcome windows of {outside:,} of the {rows:,} rows."
-    too_many = outside > MAX_BEYOND_EVENTS * rows
-    yield verdict("event_span", "The events span the outcome windows.", fault if too_many else None)
-    if short and not too_many:
-        fault = f"the outcome windows of {short:,} rows close more than a day after the last event."
-        yield verdict("event_span", "", fault, stops=None)
 
 
 def check_arm_shares(exposures: DataFrame, column: str) -> Check:

@@ -11,11 +11,13 @@ from disco import columns
 from disco.checks import Check, GateResult
 from disco.config import Config
 from disco.config.gate import ALLOWABLE_CHECKS
-from disco.drift import Drift, measure_drift
 from disco.preparation import Preparation, Reason
-from disco.profile import Numeric, Profile
+from disco.profile import Profile
 from disco.spark_text import in_sample, path_to_read, quoted
 from disco_validation import experiment, features, suites
+from disco_validation.drift import check_units, compare_users
+from disco_validation.events import check_event_ids, check_event_span
+from disco_validation.population import check_users
 
 
 def validate(
@@ -28,10 +30,13 @@ def validate(
 ) -> GateResult:
     """Faults in the data are returned, not raised: which of them end the night is the caller's choice."""
     population = _read(spark, folder / "population")
-    drift = _measure_drift(population, config, preparation, champion)
+    users = _sample(population, (columns.USER_HASH,), preparation.population_rows, config, [])
+    drift, drift_checks = compare_users(users, config, preparation.profile, champion)
     checks = [
         *_training_checks(spark, config, folder, preparation),
-        *_scoring_checks(population, config, preparation, drift),
+        *check_users("users" if config.users else "population", preparation, last_population),
+        *suites.check_population(population, config),
+        *drift_checks,
     ]
     return GateResult(checks=tuple(_with_allowance(check, config) for check in checks), drift=tuple(drift))
 
@@ -49,10 +54,10 @@ def _training_checks(
     yield from suites.check_exposures(finished, config)
     if config.users:
         yield experiment.check_join(finished, preparation, config)
-    if section.events and section.outcome_window_days:
-        events = _read(spark, folder / "events")
-        yield from suites.check_events(events, config)
-        yield from experiment.check_event_span(exposures, events, section.outcome_window_days)
+    if preparation.events:
+        yield from suites.check_events(_read(spark, folder / "events"), config)
+        yield check_event_ids(preparation.events)
+        yield check_event_span(preparation.events, preparation)
     if profile is None:
         return
 
@@ -73,41 +78,7 @@ def _training_checks(
     sample = sample.sort_values(wanted, ignore_index=True)
     yield from features.check_balance(sample, config)
     yield from features.check_leaks(sample, config)
-
-
-def _scoring_checks(
-    population: DataFrame, config: Config, preparation: Preparation, drift: list[Drift]
-) -> Iterator[Check]:
-    table = "users" if config.users else "population"
-    anyone = preparation.population_rows > 0
-    message = (
-        "There are users to score." if anyone else "there is no user to score on or before the as-of date."
-    )
-    yield Check(table=table, name="rows", passed=anyone, message=message, stops="scoring")
-    yield from suites.check_population(population, config)
-    broken = [entry for entry in drift if entry.broken]
-    for entry in broken:
-        message = f"column {entry.feature!r} {entry.broken}."
-        yield Check(
-            table=table, name=f"drift:{entry.feature}", passed=False, message=message, stops="scoring"
-        )
-    if drift and not broken:
-        message = "Every feature means what it did in training."
-        yield Check(table=table, name="drift", passed=True, message=message, stops="scoring")
-
-
-def _measure_drift(
-    population: DataFrame, config: Config, preparation: Preparation, champion: Profile | None
-) -> list[Drift]:
-    """Against the champion's training rows; for a feature that is new to it, against tonight's."""
-    trained = {f.name: f for f in (preparation.profile.features if preparation.profile else ())}
-    for feature in champion.features if champion else ():
-        relabelled = isinstance(feature, Numeric) and feature.name in config.categorical
-        if feature.name in config.features and not relabelled:
-            trained[feature.name] = feature
-    sample = _sample(population, (columns.USER_HASH,), preparation.population_rows, config, [])
-    drift = [] if sample.empty else [measure_drift(was, sample[name]) for name, was in trained.items()]
-    return sorted(drift, key=lambda entry: (entry.broken is None, -entry.distance))
+    yield from check_units(sample, profile)
 
 
 def _with_allowance(check: Check, config: Config) -> Check:
