@@ -8,7 +8,8 @@ from scipy.special import pdtr
 
 from disco.preparation import Hole
 
-CHANCE = 1e-6  # that a stretch of sound days holds so few events
+# The chance that sound days hold so few events. It is lower for a shortfall, whose standard is an estimate.
+SILENCE_CHANCE, SHORTFALL_CHANCE = 1e-6, 1e-9
 TRICKLE = 0.25  # of a day's usual events
 CUT_SHORT = 0.75  # likewise, for the day on which a hole opens or closes
 NEARBY_WEEKS = 6  # on either side
@@ -31,7 +32,7 @@ def find_holes(events_by_day: Mapping[int, int], today: float) -> list[Hole]:
     missing = np.zeros(len(counts), bool)
 
     for start, stop in _runs(counts <= TRICKLE * usual):
-        if pdtr(counts[start:stop].sum(), usual[start:stop].sum()) < CHANCE:
+        if pdtr(counts[start:stop].sum(), usual[start:stop].sum()) < SHORTFALL_CHANCE:
             due = start + np.flatnonzero(usual[start:stop])
             missing[due[0] : due[-1] + 1] = True
     # Sparse events, a short history and a hole of months all leave no usual count to fall short of.
@@ -42,7 +43,7 @@ def find_holes(events_by_day: Mapping[int, int], today: float) -> list[Hole]:
         if stop - start >= MIN_SILENCE and stop - start > max(2 * recurring, _by_chance(counts, start, stop)):
             missing[start:stop] = True
     beside = np.convolve(missing, [1, 1, 1])[1:-1] > 0
-    missing |= beside & (counts < CUT_SHORT * usual) & (pdtr(counts, usual) < CHANCE)
+    missing |= beside & (counts < CUT_SHORT * usual) & (pdtr(counts, usual) < SHORTFALL_CHANCE)
 
     lead = max(1, recurring, int(_by_chance(counts, 0, 0)))
     holes = [Hole(start=first + start, end=first + stop) for start, stop in _runs(missing)]
@@ -65,7 +66,7 @@ def _usual(counts: np.ndarray) -> np.ndarray:
 def _by_chance(counts: np.ndarray, start: int, stop: int) -> float:
     """The most days that could pass without an event, at the rate on the quieter side of a silence."""
     sides = counts[max(0, start - NEARBY_DAYS) : start], counts[stop : stop + NEARBY_DAYS]
-    return -math.log(CHANCE) / min(float(side.mean()) for side in sides if len(side))
+    return -math.log(SILENCE_CHANCE) / min(float(side.mean()) for side in sides if len(side))
 
 
 def _runs(marked: np.ndarray) -> list[tuple[int, int]]:

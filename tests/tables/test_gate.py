@@ -124,7 +124,7 @@ def test_one_day_in_other_units_stops_training(night):
 
 def test_a_zero_filled_count_stops_the_night_and_calendar_features_do_not(night):
     def snapshot(at, orders):
-        calendar = {"weekday": at.dayofweek, "month": at.month_name(), "date": at.day}
+        calendar = {"weekday": at.day_of_week, "month": at.month_name(), "date": at.day}
         return experiment().assign(at=at, orders=orders, **calendar)
 
     orders = np.arange(600) % 3

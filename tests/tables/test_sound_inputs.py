@@ -55,7 +55,7 @@ def shop(
             at=days_ago(age - random.uniform(0, hours, users) / 24),
             spend=(random.lognormal(3, 1, users) * level(age)).round(2),
             orders=random.poisson(level(age), users),
-            weekday=days_ago(age).dayofweek,
+            weekday=days_ago(age).day_of_week,
         )
         snapshots.append(rows[exists & ((first == load) | (random.random(users) < changing))])
         offers = people[["user_id"]].assign(
@@ -71,7 +71,7 @@ def shop(
         days = days.repeat(random.poisson([events * level(age) for age in days]))
         orders = pd.DataFrame({"at": days_ago(days - random.uniform(0.3, 0.9, len(days)))})
         orders["user_id"] = [f"u{number}" for number in random.integers(0, 2 * users, len(days))]
-        tables.append((orders[~orders["at"].dt.dayofweek.isin(closed)], {"time": "at"}))
+        tables.append((orders[~orders["at"].dt.day_of_week.isin(closed)], {"time": "at"}))
     return tables
 
 
