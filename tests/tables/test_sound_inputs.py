@@ -115,7 +115,8 @@ TRIALS = {
     "hillstrom.csv": ("segment", "No E-Mail", "spend", {}, ["visit", "conversion"]),
     "notifications.csv": ("arm", "none", "opened", {"user_id": "user", "time": "day"}, []),
     "welfare.parquet": ("w", 0, "y", {}, []),
-    "charitable.parquet": ("arm", "control", "out_amountgive", {}, ["out_gavedum"]),
+    # The amount has two gaps, which the gate refuses in an outcome.
+    "charitable.parquet": ("arm", "control", "out_gavedum", {}, ["out_amountgive"]),
     "social.parquet": ("messages", "Control", "primary2006", {}, []),
     # Each contest shows two profiles at once, so its number is not the time of one exposure.
     "immigration.parquet": ("LanguageSkills", "Fluent English", "ChosenImmigrant", {"user_id": "CaseID"}, []),
