@@ -40,7 +40,8 @@ def faulty(night):
     [
         ("filled:retained", "'retained' has no value in 2 rows, such as ids '00001', '00002'"),
         ("range:p", "'p' is not above 0 and at most 1 in 1 row, such as ids '00003'"),
-        ("filled:coupon", "'coupon' has no value in 1 row, such as ids '00004'"),
+        ("filled:coupon", "'coupon' has no value (if a blank means the control"),
+        ("filled:coupon", "in 1 row, such as ids '00004'"),
         ("arm_rows", "needs 20 training rows, but 'Small' has"),
         ("arm_names", "'Small' and 'small'"),
         ("readable", "column 'at' of exposures must hold a date"),
