@@ -79,7 +79,7 @@ def absent_columns(
 
 def stack(parts: Sequence[Part]) -> tuple[DataFrame, set[str]]:
     """All the rows, and the columns that became text because the parts' types have nothing in common."""
-    kinds = defaultdict(set)
+    kinds: dict[str, set[type]] = defaultdict(set)
     for part in parts:
         for field in part.rows.schema:
             kinds[field.name] |= {type(field.dataType)} - {T.NullType}
