@@ -73,7 +73,6 @@ class Preparation(BaseModel, frozen=True):
     population_rows: int
     left_out: tuple[LeftOut, ...]
     certain_arms: tuple[str, ...] = ()  # given only with propensity 1, so neither trained on nor scored
-    calendar: tuple[str, ...] | None = None  # features that follow the time and not the user; None if unknown
     dated_users: DatedUsers | None = None
     events: EventSummary | None = None
 

@@ -87,6 +87,7 @@ class Profile(BaseModel, frozen=True):
     features: tuple[Numeric | Categorical, ...]
     treatment: Treatment
     outcome: Outcome
+    calendar: tuple[str, ...] | None = None  # features that follow the time and not the user; None if unknown
 
 
 def moments_of(quantiles: np.ndarray) -> tuple[float, float]:

@@ -70,7 +70,7 @@ def prepare(spark: SparkSession, config: Config, as_of: date, folder: Path) -> P
     files = math.ceil((counts.training + counts.holdout + 1) * (len(config.features) + 10) / CELLS_PER_FILE)
     exposures = _save(_exposures(logged, config, files), folder / "exposures")
     _save(_latest(logged, config, counts), folder / "latest")
-    profile, calendar = describe_training(exposures, config, inputs.categorical, counts)
+    profile = describe_training(exposures, config, inputs.categorical, counts)
     # pandas reads whole numbers with gaps as floats.
     gappy = [f.name for f in (profile.features if profile else ()) if f.missing]
     return Preparation(
@@ -91,7 +91,6 @@ def prepare(spark: SparkSession, config: Config, as_of: date, folder: Path) -> P
             LeftOut(table=t, reason=why, rows=rows) for (t, why), rows in left_out.items() if rows
         ),
         certain_arms=counts.certain_arms,
-        calendar=calendar,
         dated_users=dated,
         events=summary,
     )

@@ -59,8 +59,8 @@ def count_rows(logged: DataFrame, config: Config) -> Counts:
 
 def describe_training(
     exposures: DataFrame, config: Config, categorical: tuple[str, ...], counts: Counts
-) -> tuple[Profile | None, tuple[str, ...] | None]:
-    """The profile, and the calendar features. Counts are exact; the rest comes from a sample by hash."""
+) -> Profile | None:
+    """Counts are exact; distributions come from a sample that is chosen by hash."""
     training = exposures.filter(~F.col(columns.HOLDOUT))
     outcome = F.col(columns.OUTCOME)
     [exact] = training.agg(
@@ -69,11 +69,11 @@ def describe_training(
         F.count_if(outcome == 0).alias("zeros"),
     ).collect()
     if exact.lowest is None or not np.isfinite(exact.lowest):
-        return None, None
+        return None
     chosen = in_sample((columns.USER_HASH, columns.TIME), counts.training, len(config.features))
     sample = training.filter(chosen).toArrow().to_pandas()
     if sample.empty:
-        return None, None
+        return None
 
     names, arms = config.exposures.treatment_columns, tuple(counts.arms)
     if config.offers:
@@ -85,7 +85,8 @@ def describe_training(
         treatment = Treatment(columns=names, arms=arms, shares=shares)
     in_order = sample.sort_values([columns.TIME, columns.USER_HASH])
     dated = config.features if config.exposures.time else ()
-    profile = Profile(
+    return Profile(
+        calendar=tuple(name for name in dated if follows_calendar(in_order[name])),
         rows=counts.training,
         features=describe_features(sample, config.features, categorical),
         treatment=treatment,
@@ -97,7 +98,6 @@ def describe_training(
             zeros=exact.zeros / counts.training,
         ),
     )
-    return profile, tuple(name for name in dated if follows_calendar(in_order[name]))
 
 
 def _control(config: Config, labels: list[str]) -> str:

@@ -134,8 +134,8 @@ def test_a_zero_filled_count_stops_the_night_and_calendar_features_do_not(night)
     settings = {"features": ["orders", "weekday", "month", "date"], "as_of": day("04-02").date()}
     prepared = night(experiment(), (snapshots, {"time": "at"}), time="at", **settings)
     profile = prepared.preparation.profile
-    assert prepared.preparation.calendar == ("weekday", "month", "date")
-    for champion in (None, profile):
+    assert profile.calendar == ("weekday", "month", "date")
+    for champion in (None, profile.model_copy(update={"calendar": None})):
         [fault] = prepared.gate_with(champion).scoring_faults
         assert "column 'orders' is 0 for all users" in fault
 

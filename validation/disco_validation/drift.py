@@ -8,18 +8,19 @@ from disco import columns
 from disco.checks import Check, Stage
 from disco.config import Config
 from disco.drift import Drift, change_of_units, measure_drift
-from disco.preparation import Preparation
 from disco.profile import Numeric, Profile
 
 
 def compare_users(
-    users: pd.DataFrame, config: Config, preparation: Preparation, champion: Profile | None
+    users: pd.DataFrame, config: Config, tonight: Profile | None, champion: Profile | None
 ) -> tuple[list[Drift], list[Check]]:
     """The drift from the champion's training rows, or from tonight's for a feature that is new to it."""
     if users.empty:
         return [], []
-    fresh = _measure(users, config, preparation.profile, preparation.calendar)
-    drift = fresh | _measure(users, config, champion, preparation.calendar)
+    fresh = _measure(users, config, tonight, tonight)
+    # A champion may be older than the record of calendar features.
+    recorded = champion if champion and champion.calendar is not None else tonight
+    drift = fresh | _measure(users, config, champion, recorded)
     table = "users" if config.users else "population"
     checks = [_fault(table, name, d.broken, "scoring") for name, d in drift.items() if d.broken]
     checks += [
@@ -42,8 +43,9 @@ def check_units(sample: pd.DataFrame, profile: Profile) -> Iterator[Check]:
 
 
 def _measure(
-    users: pd.DataFrame, config: Config, trained: Profile | None, calendar: tuple[str, ...] | None
+    users: pd.DataFrame, config: Config, trained: Profile | None, recorded: Profile | None
 ) -> dict[str, Drift]:
+    calendar = recorded.calendar if recorded else None
     return {
         f.name: measure_drift(f, users[f.name], None if calendar is None else f.name in calendar)
         for f in (trained.features if trained else ())

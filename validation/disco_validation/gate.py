@@ -31,7 +31,7 @@ def validate(
     """Faults in the data are returned, not raised: which of them end the night is the caller's choice."""
     population = _read(spark, folder / "population")
     users = _sample(population, (columns.USER_HASH,), preparation.population_rows, config, [])
-    drift, drift_checks = compare_users(users, config, preparation, champion)
+    drift, drift_checks = compare_users(users, config, preparation.profile, champion)
     checks = [
         *_training_checks(spark, config, folder, preparation),
         *check_users("users" if config.users else "population", preparation, last_population),
