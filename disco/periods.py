@@ -11,6 +11,7 @@ import pandas as pd
 from pydantic import BaseModel
 
 from disco.change_points import change_points, steady
+from disco.limits import MIN_ROWS_PER_ARM
 
 HOURS_A_DAY = 24
 MAX_BINS = 2_000  # the search for change points takes time in the square of this
@@ -61,12 +62,18 @@ def compared_rows(periods: Sequence[Period], beside: str | None = None) -> pd.Se
     return pd.DataFrame([each.rows for each in periods if beside in (None, *each.rows)]).sum().astype(int)
 
 
+def uncompared_offers(periods: Sequence[Period], arms: Sequence[str]) -> tuple[str, ...]:
+    """The offers with too few rows beside the control, which is the first of `arms`."""
+    rows = compared_rows(periods, beside=arms[0])
+    return tuple(offer for offer in arms[1:] if periods and rows.get(offer, 0) < MIN_ROWS_PER_ARM)
+
+
 def _periods(counts: pd.DataFrame, hours: int, within_days: bool) -> tuple[Period, ...]:
     """From bins of so many hours."""
     starts, place = np.unique(counts[HOUR] // hours * hours, return_inverse=True)
     merged = -(-len(starts) // MAX_BINS)
     bins = counts.groupby([place // merged, ARM])[[ROWS, WEIGHT, SQUARED_WEIGHT]].sum().unstack(fill_value=0)
-    by_bin, logged = bins[ROWS].to_numpy(float), bins[WEIGHT].any(axis=None)
+    by_bin, logged = bins[ROWS].to_numpy(float), counts[WEIGHT].any()
     cuts = change_points(by_bin)
     if not logged and not steady(by_bin, cuts):
         cuts = np.arange(len(bins))  # brief changes, such as every weekend's, may each be too small to find
@@ -78,9 +85,9 @@ def _periods(counts: pd.DataFrame, hours: int, within_days: bool) -> tuple[Perio
     size = rows.sum(axis=1, keepdims=True)
     mass = weight if logged else rows
     ran = (mass > 0) & (mass / size >= MIN_COVERAGE * mass.sum(axis=0) / size.sum())
-    ran &= ran.sum(axis=1, keepdims=True) > 1
     if within_days or merged > 1:
-        ran[_switches(rows, ran, np.diff(cuts, append=len(bins)))] = False
+        ran[_switches(ran, np.diff(cuts, append=len(bins)))] = False
+    ran &= ran.sum(axis=1, keepdims=True) > 1
     usual = (mass * ran).sum(axis=0) / (size * ran).sum(axis=0).clip(1)
     factors = mass / size / usual.clip(1e-12)
     if logged:
@@ -98,10 +105,10 @@ def _periods(counts: pd.DataFrame, hours: int, within_days: bool) -> tuple[Perio
     )
 
 
-def _switches(rows: np.ndarray, ran: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """The periods that are just the bin in which everyone moved from one arm to another."""
-    alone, leader = ~ran.any(axis=1), rows.argmax(axis=1)
-    return np.flatnonzero((lengths[1:-1] == 1) & alone[:-2] & alone[2:] & (leader[:-2] != leader[2:])) + 1
+def _switches(ran: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The periods that are just the moment at which one arm stopped and another started."""
+    stopped, started = (ran[:-2] & ~ran[2:]).any(axis=1), (~ran[:-2] & ran[2:]).any(axis=1)
+    return np.flatnonzero((lengths[1:-1] <= 2) & stopped & started) + 1
 
 
 def _efficiency(shares: np.ndarray, wanted: np.ndarray) -> np.ndarray:

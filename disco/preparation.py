@@ -72,7 +72,7 @@ class Preparation(BaseModel, frozen=True):
     holdout_rows: int
     population_rows: int
     left_out: tuple[LeftOut, ...]
-    certain_arms: tuple[str, ...] = ()  # given only with propensity 1, so neither trained on nor scored
+    uncompared_arms: tuple[str, ...] = ()  # given only for certain, or never beside the control: not scored
     dated_users: DatedUsers | None = None
     events: EventSummary | None = None
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from disco.labels import as_labels, as_numbers
 from disco.limits import MIN_ROWS_PER_ARM
-from disco.periods import Period, compared_rows
+from disco.periods import Period, compared_rows, uncompared_offers
 
 SAMPLE_ROWS = 100_000
 QUANTILE_LEVELS = (0, 0.001, *(step / 100 for step in range(1, 100)), 0.999, 1)
@@ -56,13 +56,10 @@ class Treatment(BaseModel, frozen=True):
 
     def fault_in_time(self, time: str) -> str | None:
         """Why an offer's effect cannot be told from a change over time, if it cannot."""
-        if not self.periods:
-            return None
         if self.doses:
-            alone = [] if any(each.rows for each in self.periods) else self.arms[1:]
+            alone = self.arms[1:] if self.periods and not any(each.rows for each in self.periods) else ()
         else:
-            rows = compared_rows(self.periods, beside=self.arms[0])
-            alone = [offer for offer in self.arms[1:] if rows.get(offer, 0) < MIN_ROWS_PER_ARM]
+            alone = uncompared_offers(self.periods, self.arms)
         if not alone:
             return None
         return (

@@ -66,6 +66,7 @@ class Events(Source):
     time: str
     measure: Literal["any", "count", "sum"] = "any"
     value: str | None = None  # the column to add up
+    complete: bool = False  # days with few events or none really had no more
 
     @model_validator(mode="after")
     def _sums_a_value(self) -> Self:

@@ -112,8 +112,8 @@ class Assessor:
         """The arms that ran in every period with a contrast. The others' levels are those of their times."""
         treatment = self.tonight.treatment
         ran = lineups(treatment)
-        always = dict(zip(treatment.arms, ran[ran.any(axis=1)].all(axis=0), strict=True))
-        return {arm: level for arm, level in levels.items() if always[arm]}
+        ran = ran[ran.any(axis=1)]
+        return {arm: level for arm, level in levels.items() if ran[:, treatment.arms.index(arm)].all()}
 
     def _predict(self, table: pa.Table) -> np.ndarray:
         if not len(table):

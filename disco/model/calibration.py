@@ -75,7 +75,7 @@ def _sum_by_cell(predictor: Predictor, now: Exposures, *values: Tensor) -> Tenso
     shape = lineups(predictor.coder.treatment).shape
     sums = torch.zeros(len(values), math.prod(shape), dtype=torch.float64, device=predictor.device)
     sums.index_add_(1, now.lineup * shape[1] + now.arm, torch.stack(values).double())
-    return ranks.total(sums).unflatten(1, shape)
+    return ranks.total(sums).view(len(values), *shape)
 
 
 def _residuals(predictor: Predictor, now: Exposures, fitted: Tensor) -> Tensor:

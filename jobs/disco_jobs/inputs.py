@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from pyspark.sql import Column, DataFrame, SparkSession, Window
+from pyspark.sql import DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
 from disco import columns
@@ -11,13 +11,13 @@ from disco.config import Config
 from disco.config.tables import CONTROL, Source
 from disco.errors import DataError
 from disco.preparation import FeatureType
-from disco.spark_text import quoted
 from disco_jobs.cells import CellReader
 from disco_jobs.filtering import apply_filter
 from disco_jobs.offers import nearest_offer
 from disco_jobs.parts import PLACE
 from disco_jobs.sources import KEPT, RawTable, open_table, with_positions
 from disco_jobs.survey import amounts_as_text
+from disco_jobs.twins import with_row_hashes
 
 KEY = "disco_key"  # the user id as text
 
@@ -69,14 +69,6 @@ def read_inputs(spark: SparkSession, config: Config) -> Inputs:
         last_day=max((r.last_day for r in readers.values() if r.last_day is not None), default=None),
         filtered_out=filtered_out,
     )
-
-
-def content_hash(config: Config, rows: DataFrame) -> Column:
-    """A hash of what an exposure says, whoever it belongs to."""
-    doses = map(columns.dose, range(len(config.exposures.treatment_columns)))
-    names = [columns.TIME, columns.ARM, columns.OUTCOME, *doses, *sorted(config.features)]
-    # xxhash64 skips nulls, which would make (1, null) and (null, 1) the same row.
-    return F.xxhash64(*(F.xxhash64(quoted(name)) for name in names if name in rows.columns))
 
 
 def _open_tables(spark: SparkSession, config: Config) -> dict[str, RawTable]:
@@ -151,13 +143,7 @@ def _exposures(reader: CellReader, config: Config) -> DataFrame:
         )
     if section.user_id:
         return rows.withColumn(columns.USER_HASH, F.xxhash64(KEY))
-    # A position changes when the file is reordered, and must not move a row into the holdout.
-    copy = F.row_number().over(Window.partitionBy(columns.USER_HASH).orderBy(columns.USER_ID))
-    return (
-        rows.withColumn(columns.USER_HASH, content_hash(config, rows))
-        .withColumn(columns.USER_HASH, F.xxhash64(columns.USER_HASH, copy))
-        .withColumn(KEY, F.col(columns.USER_ID).cast("string"))
-    )
+    return with_row_hashes(config, rows).withColumn(KEY, F.col(columns.USER_ID).cast("string"))
 
 
 def _users(reader: CellReader, eligible: str | None) -> DataFrame:

@@ -24,9 +24,10 @@ from disco.preparation import EventSummary, LeftOut, Preparation, Reason
 from disco.spark_text import path_to_read, path_to_write, quoted
 from disco_jobs import timeline
 from disco_jobs.events import meets_hole, summarise_events
-from disco_jobs.inputs import KEY, Inputs, content_hash, read_inputs
+from disco_jobs.inputs import KEY, Inputs, read_inputs
 from disco_jobs.population import users_tonight
 from disco_jobs.profiling import Counts, count_rows, describe_training
+from disco_jobs.twins import content_hash
 
 # Changing either would put users that a champion trained on into the holdout.
 HOLDOUT_ONE_IN = 5
@@ -90,7 +91,7 @@ def prepare(spark: SparkSession, config: Config, as_of: date, folder: Path) -> P
         left_out=tuple(
             LeftOut(table=t, reason=why, rows=rows) for (t, why), rows in left_out.items() if rows
         ),
-        certain_arms=counts.certain_arms,
+        uncompared_arms=counts.uncompared_arms,
         dated_users=dated,
         events=summary,
     )
@@ -138,7 +139,7 @@ def _log(
         rows = timeline.with_snapshots(rows, snapshots, config.features)
         reasons[Reason.UNKNOWN_USER] = ~F.col(timeline.KNOWN_USER)
         reasons[Reason.NO_SNAPSHOT] = ~F.col(timeline.HAS_SNAPSHOT)
-    if summary:
+    if summary and section.events and not section.events.complete:
         reasons[Reason.UNCOVERED] = meets_hole(summary.holes, window)
     reasons[Reason.CERTAIN] = F.col(columns.PROPENSITY) == 1
     return rows.withColumns(
@@ -180,9 +181,9 @@ def _exposures(logged: DataFrame, config: Config, files: int) -> DataFrame:
 
 def _latest(logged: DataFrame, config: Config, counts: Counts) -> DataFrame:
     reason = F.col(columns.LEFT_OUT)
-    # The model knows nothing of an arm that was only given for certain.
-    unknown_arm = F.coalesce(F.col(columns.ARM).isin(*counts.certain_arms), F.lit(False))
-    usable = reason.isNull() | ((reason == Reason.CERTAIN.value) & ~unknown_arm)
+    # The model knows nothing of an arm that was never compared with the control.
+    unknown_arm = F.coalesce(F.col(columns.ARM).isin(*counts.uncompared_arms), F.lit(False))
+    usable = (reason.isNull() | (reason == Reason.CERTAIN.value)) & ~unknown_arm
     rows = _last_exposures(logged.filter(usable), config)
     kept = [columns.ARM, columns.OUTCOME, *_doses(config)]
     return rows.select(_user_id(config), *kept, *map(quoted, config.features))

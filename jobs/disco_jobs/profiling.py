@@ -7,14 +7,22 @@ import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from disco import columns
+from disco import columns, periods
 from disco.config import Config
 from disco.drift import follows_calendar
 from disco.errors import DataError
 from disco.labels import label_of
-from disco.limits import MAX_ARMS
+from disco.limits import MAX_ARMS, MIN_ROWS_PER_ARM
+from disco.periods import Period, uncompared_offers
 from disco.preparation import Reason
-from disco.profile import Profile, Treatment, describe_features, describe_numbers, describe_outcome
+from disco.profile import (
+    FREAK_ROWS,
+    Profile,
+    Treatment,
+    describe_features,
+    describe_numbers,
+    describe_outcome,
+)
 from disco.spark_text import in_sample
 
 
@@ -24,7 +32,8 @@ class Counts:
     holdout: int
     training: int
     arms: dict[str, int]  # training rows, the control first
-    certain_arms: tuple[str, ...]  # given only with propensity 1
+    uncompared_arms: tuple[str, ...]  # given only for certain, or never beside the control
+    periods: tuple[Period, ...]
 
     @property
     def logged(self) -> int:
@@ -52,9 +61,28 @@ def count_rows(logged: DataFrame, config: Config) -> Counts:
             f"exposures: column {config.exposures.treatment_columns[0]!r} has more than {MAX_ARMS} arms, "
             f"such as {', '.join(map(repr, labels[:3]))}. For a numeric treatment, name the [offers]."
         )
-    order = config.doses or [_control(config, labels), *(label for label in labels if label in arms)]
-    certain = tuple(label for label in labels if label not in order)
-    return Counts(left_out, holdout, arms.total(), {label: arms[label] for label in order}, certain)
+    order = [*config.doses] or [_control(config, labels), *(label for label in labels if label in arms)]
+    found = _find_periods(logged.filter(reason.isNull()), config) if config.exposures.time else ()
+    # The gate refuses an arm with a handful of rows, which may be a typing error, and a log with no contrast.
+    alone = {offer for offer in uncompared_offers(found, order) if arms[offer] >= MIN_ROWS_PER_ARM}
+    if not config.offers and len({*order} - alone) > 1:
+        order = [label for label in order if label not in alone]
+    uncompared = tuple(label for label in labels if label not in order)
+    return Counts(left_out, holdout, arms.total(), {label: arms[label] for label in order}, uncompared, found)
+
+
+def _find_periods(exposures: DataFrame, config: Config) -> tuple[Period, ...]:
+    """From the Spark form of `disco.periods.count_by_hour`."""
+    hour = F.floor(F.col(columns.TIME) * periods.HOURS_A_DAY)
+    arm = F.coalesce(columns.ARM, F.lit(periods.OTHER_DOSE if config.offers else None))
+    weight = F.try_divide(F.lit(1.0), F.col(columns.PROPENSITY))
+    counts = exposures.groupBy(hour.alias(periods.HOUR), arm.alias(periods.ARM)).agg(
+        F.count("*").alias(periods.ROWS),
+        # Decimals add up to the same total in any order.
+        F.try_sum(weight.try_cast("decimal(28, 9)")).cast("double").alias(periods.WEIGHT),
+        F.try_sum((weight * weight).try_cast("decimal(28, 9)")).cast("double").alias(periods.SQUARED_WEIGHT),
+    )
+    return periods.find_periods(counts.dropna(subset=[periods.HOUR, periods.ARM]).toArrow().to_pandas())
 
 
 def describe_training(
@@ -67,6 +95,9 @@ def describe_training(
         F.min(outcome).alias("lowest"),
         F.every(outcome.isin(0, 1)).alias("binary"),
         F.count_if(outcome == 0).alias("zeros"),
+        F.concat(
+            F.min_by(outcome, outcome, FREAK_ROWS + 1), F.max_by(outcome, outcome, FREAK_ROWS + 1)
+        ).alias("tails"),
     ).collect()
     if exact.lowest is None or not np.isfinite(exact.lowest):
         return None
@@ -89,13 +120,14 @@ def describe_training(
         calendar=tuple(name for name in dated if follows_calendar(in_order[name])),
         rows=counts.training,
         features=describe_features(sample, config.features, categorical),
-        treatment=treatment,
+        treatment=treatment.over(counts.periods),
         outcome=describe_outcome(
             config.exposures.outcome,
             sample[columns.OUTCOME].to_numpy(),
             lowest=exact.lowest,
             binary=exact.binary,
             zeros=exact.zeros / counts.training,
+            tails=np.array(exact.tails),
         ),
     )
 

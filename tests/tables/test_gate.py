@@ -9,7 +9,8 @@ from disco import columns
 from disco.config import Gate
 from disco.limits import MAX_CATEGORY_LEVELS
 from disco.preparation import Reason
-from disco_validation.experiment import check_arm_shares, check_levels
+from disco_validation.experiment import check_levels
+from disco_validation.shares import check_arm_shares
 from tests.tables.nights import day, experiment
 
 
@@ -145,10 +146,11 @@ def test_an_arm_that_was_only_given_for_certain_is_left_out(night):
     rows.loc[:4, ["coupon", "p"]] = "apology", 1.0
     rows.loc[5, "p"] = 1.0
     prepared = night(rows, propensity="p")
-    assert prepared.failed == set()
+    assert prepared.gate.training_faults == []
+    assert "'apology'" in prepared.message("compared")
     assert prepared.left_out == {("exposures", Reason.CERTAIN): 6}
     assert prepared.preparation.profile.treatment.arms == ("none", "small")
-    assert prepared.preparation.certain_arms == ("apology",)
+    assert prepared.preparation.uncompared_arms == ("apology",)
     assert prepared.by_user("latest").index.tolist() == rows.user_id[5:].tolist()
     assert prepared.preparation.population_rows == len(rows)
 

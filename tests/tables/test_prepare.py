@@ -7,7 +7,9 @@ import pytest
 from disco.errors import DataError
 from disco.labels import label_of
 from disco.limits import MAX_ARMS
+from disco.offers import nearest_offer
 from disco.profile import describe_features
+from disco.twins import twin_sets
 from tests.tables.nights import assert_same_tables, experiment
 
 
@@ -26,6 +28,12 @@ def test_the_profile_describes_the_training_split_alone(plain):
     assert (profile.outcome.binary, profile.outcome.zeros) == (True, (training.outcome == 0).mean())
 
 
+def test_the_outcomes_usual_range_leaves_out_three_rows_at_each_end(night):
+    prepared = night(experiment(), outcome="spend", features=["city"])
+    ordered = prepared.table("exposures").query("not holdout").outcome.sort_values().tolist()
+    assert prepared.preparation.profile.outcome.usual_range == (ordered[3], ordered[-4])
+
+
 def test_a_fifth_of_users_is_held_out_and_always_the_same_fifth(plain):
     holdout = plain.by_user("exposures").holdout
     assert holdout.mean() == pytest.approx(0.2, abs=0.02)
@@ -34,7 +42,7 @@ def test_a_fifth_of_users_is_held_out_and_always_the_same_fifth(plain):
 
 
 def test_without_ids_a_row_keeps_its_side_when_the_file_is_reordered_or_grows(night, tmp_path):
-    rows = experiment(1000).assign(spend=np.arange(1000) % 40)
+    rows = experiment(1000).assign(spend=np.arange(1000) % 5)  # so many alike that none pass for twins
     grown = pd.concat([rows, experiment(500, seed=1)], ignore_index=True).sample(frac=1, random_state=0)
     for name, part in (("a", grown[:100]), ("b", grown[100:])):
         part.to_csv(tmp_path / f"{name}.csv", index=False)
@@ -125,7 +133,8 @@ def test_doses_are_kept_and_matched_to_the_offers_near_them(night):
     assert list(zip(found.next_dose_0, found.next_dose_1, strict=True))[:-1] == doses[1:]
     treatment = prepared.preparation.profile.treatment
     assert dict(zip(treatment.arms, treatment.offers, strict=True)) == {"control": (0, 0), **offers}
-    [fault] = prepared.gate.training_faults
+    in_time, fault = sorted(prepared.gate.training_faults, key=lambda text: "side by side" not in text)
+    assert "never ran side by side" in in_time, "everyone got the same dose on each day"
     assert "'huge' has discount = 50, but the logged doses run from 0 to 10" in fault
 
 
@@ -139,7 +148,10 @@ def test_hillstrom_and_notifications_pass_as_they_stand(night, public_data):
     features = pd.read_csv(public_data / "hillstrom.csv", nrows=1).columns[:8].tolist()
     roles = {"treatment": "segment", "control": "No E-Mail", "outcome": "visit", "user_id": None}
     hillstrom = night(public_data / "hillstrom.csv", features=features, **roles)
-    assert hillstrom.table("population").user_hash.nunique() == 64_000
+    assert hillstrom.table("population").user_id.nunique() == 64_000
+    assert hillstrom.table("population").user_hash.nunique() > 63_500, (
+        "few of its identical rows pass for twins"
+    )
     assert hillstrom.failed == set()
 
     roles = {"treatment": "arm", "outcome": "opened", "user_id": "user", "time": "day"}
@@ -159,3 +171,19 @@ def test_codes_with_leading_zeros_are_text_to_the_registered_model(night, tmp_pa
     prepared = night(tmp_path / "log.csv", features=codes, top={"categorical": codes})
     assert prepared.preparation.feature_types == {"postcode": "string", "zone": "long"}
     assert set(prepared.preparation.profile.features[0].shares) == {"01234", "56789"}
+
+
+def test_a_file_that_was_loaded_twice_has_the_twins_that_fit_finds_each_on_one_side(night):
+    rows = experiment(1000).assign(spend=lambda rows: rows.spend.where(rows.index < 600, rows.index % 30))
+    rows = pd.concat([rows, rows[:500]], ignore_index=True)
+    found = night(rows, user_id=None).by_user("exposures")
+    assert found.holdout[:500].tolist() == found.holdout[1000:].tolist()
+    in_memory = twin_sets(rows[["spend", "city"]], rows[["coupon", "retained"]])
+    assert pd.factorize(found.user_hash)[0].tolist() == pd.factorize(in_memory)[0].tolist()
+
+
+def test_doses_are_matched_to_offers_as_fit_matches_them(night):
+    rows = experiment().assign(coupon=np.random.default_rng(0).uniform(0, 10, 600))
+    found = night(rows, top={"offers": {"small": 3, "large": 10}}, control=0).by_user("exposures")
+    nearest = nearest_offer(rows[["coupon"]].to_numpy(), np.array([[0], [3], [10]]))
+    assert found.arm.fillna("").tolist() == np.take(["control", "small", "large", ""], nearest).tolist()

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from disco import columns
 from disco.drift import change_of_units, measure_drift
-from disco.profile import describe_levels, describe_numbers
+from disco.profile import Treatment, describe_levels, describe_numbers
 from disco_validation.features import check_balance, check_leaks
 from tests.tables.nights import config_for
 
@@ -22,7 +22,10 @@ def failures(check, x, arm="none", outcome=0.0, propensity=None, user=None):
     sample[columns.USER_HASH] = sample.index if user is None else user
     sample[columns.TIME] = sample.index
     config = config_for("unused", "unused", features=["x"], propensity=None if propensity is None else "p")
-    return [result.name for result in check(sample, config) if not result.passed]
+    shares = sample[columns.ARM].value_counts(normalize=True)
+    treatment = Treatment(columns=["coupon"], arms=list(shares.index), shares=list(shares))
+    arguments = (sample, config, treatment) if check is check_balance else (sample, config)
+    return [result.name for result in check(*arguments) if not result.passed]
 
 
 def targeted(random, rows, explore):

@@ -30,7 +30,10 @@ def check_event_span(events: EventSummary, preparation: Preparation) -> Check:
     message = "The events cover every outcome window."
     if rows:
         holes = ", ".join(map(_in_words, events.holes[-LISTED_HOLES:]))
-        message = f"events are missing or scarce {holes}, so {rows:,} exposures are left out."
+        message = (
+            f"events are missing or scarce {holes}, so {rows:,} exposures are left out. If no event is "
+            "missing, add `complete = true` under [exposures.events]."
+        )
     return Check(table="events", name="event_span", passed=not rows, message=message, stops=None)
 
 

@@ -1,10 +1,9 @@
 """Whether the exposures, taken as a whole, are an experiment that can be learned from."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator
 
-from pyspark.sql import DataFrame, Window
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from disco import columns
@@ -12,14 +11,11 @@ from disco.checks import Check, Stage
 from disco.config import Config
 from disco.limits import DOSE_MARGIN, MAX_CATEGORY_LEVELS, MIN_ROWS_PER_ARM
 from disco.preparation import Preparation, Reason
-from disco.profile import Profile
+from disco.profile import Profile, Treatment
 from disco.spark_text import quoted
 from disco_validation import evidence
 
 MAX_UNKNOWN_USERS = 0.05
-# An arm's share must be off by both. The first allows for propensities that were rounded.
-SHARE_TOLERANCE = 0.01
-SHARE_STANDARD_ERRORS = 4
 
 
 def verdict(name: str, holds: str, fault: str | None, stops: Stage | None = "training") -> Check:
@@ -45,10 +41,10 @@ def check_arms(preparation: Preparation, config: Config) -> Iterator[Check]:
         fault = f"column {column!r} never holds the control, {control!r}. Its arms are {found}."
     elif len(arms) == 1:
         fault = f"column {column!r} holds only the control, {control!r}."
-    if fault and preparation.certain_arms:
-        fault += (
-            f" Left out, as only given with propensity 1: {', '.join(map(repr, preparation.certain_arms))}."
-        )
+    left_out = ", ".join(map(repr, preparation.uncompared_arms))
+    notice = f"left out, as given only with propensity 1 or never beside the control: {left_out}."
+    if left_out:
+        yield verdict("compared", "", notice, stops=None)
     yield verdict("control", "There is a control, and an offer to compare with it.", fault)
 
     rare = [arm for arm, rows in arms.items() if rows < MIN_ROWS_PER_ARM and (rows or arm != control)]
@@ -111,36 +107,7 @@ def check_levels(exposures: DataFrame, preparation: Preparation) -> Iterator[Che
             yield verdict(f"levels:{name}", "", fault)
 
 
-def check_arm_shares(exposures: DataFrame, column: str) -> Check:
-    """Weighted by 1 / propensity, every arm must add up to the same number of rows.
-
-    Errors are clustered by user, since a user who keeps one arm is one draw and not many.
-    """
-    weight = 1 / F.col(columns.PROPENSITY)
-    by_user = (
-        exposures.filter(F.col(columns.ARM).isNotNull() & (F.col(columns.PROPENSITY) > 0))
-        .select(columns.USER_HASH, columns.ARM, weight.alias("w"))
-        .repartition(columns.USER_HASH)
-        .groupBy(columns.USER_HASH, columns.ARM)
-        .agg(F.count("*").alias("k"), F.sum("w").alias("w"))
-        .withColumn("n", F.sum("k").over(Window.partitionBy(columns.USER_HASH)))
+def check_periods(treatment: Treatment, time: str) -> Check:
+    return verdict(
+        "side_by_side", "The offers ran side by side with the control.", treatment.fault_in_time(time)
     )
-    products = {"rows": "k", "w": "w", "ww": "w * w", "wn": "w * n", "nn": "k * n"}
-    sums = (F.sum(F.expr(product)).alias(name) for name, product in products.items())
-    arms = sorted(by_user.groupBy(columns.ARM).agg(*sums).collect())
-
-    rows, squares = sum(arm.rows for arm in arms), sum(arm.nn for arm in arms)
-    wrong = []
-    for arm in arms:
-        expected = sum(other.rows * other.w for other in arms) / rows
-        scale, gap = expected / rows, arm.w - expected
-        variance = arm.ww - 2 * scale * arm.wn + scale**2 * squares
-        # A shortfall may be a few heavy rows that chance left out, and their variance with them.
-        variance += max(-gap, 0) * max(other.ww / other.w for other in arms)
-        if abs(gap) > max(SHARE_TOLERANCE * expected, SHARE_STANDARD_ERRORS * math.sqrt(max(variance, 0))):
-            wrong.append(f"{arm[0]!r} has {arm.rows:,} rows, {gap / expected:+.1%}")
-    fault = (
-        f"the arms' sizes do not match the propensities in column {column!r}: {'; '.join(wrong)}. "
-        "Rows were lost, the propensities are wrong, or an arm was not on offer throughout."
-    )
-    return verdict("arm_shares", "The arms' sizes match the logged propensities.", fault if wrong else None)

@@ -9,6 +9,8 @@ from disco import columns
 from disco.checks import Check
 from disco.config import Config
 from disco.leaks import leak
+from disco.profile import Treatment
+from disco.weights import Weights, positions
 from disco_validation.experiment import verdict
 
 GROUPS = 10
@@ -16,35 +18,46 @@ MIN_IMBALANCE = 0.05
 FALSE_ALARMS = 1e-4  # a night, over all features and arms
 
 
-def check_balance(sample: pd.DataFrame, config: Config) -> Iterator[Check]:
-    """Weighted by 1 / propensity, each arm must have the same mix of users as all arms together."""
+def check_balance(sample: pd.DataFrame, config: Config, treatment: Treatment) -> Iterator[Check]:
+    """Once weighted, each arm must have the same mix of users as all the arms that ran beside it."""
     order = pd.util.hash_pandas_object(sample[[columns.USER_HASH, columns.TIME]], index=False)
     users = sample.iloc[np.argsort(order.to_numpy(), kind="stable")].drop_duplicates(columns.USER_HASH)
-    logged = config.exposures.propensity is not None
-    if config.offers and not logged:
+    if config.offers and not config.exposures.propensity:
         dose = users[columns.dose(0)]
-        treatment = (dose > dose.mean()).map({True: "the higher doses", False: "the lower doses"})
+        given = (dose > dose.mean()).map({True: "the higher doses", False: "the lower doses"})
     else:
-        treatment = users[columns.ARM].map(repr, na_action="ignore")
-    usable = treatment.notna() & (users[columns.PROPENSITY] > 0 if logged else True)
-    users = users[usable]
-    arm, labels = pd.factorize(treatment[usable], sort=True)
-    if len(labels) < 2:
-        return
+        given = users[columns.ARM].map(repr, na_action="ignore")
+    weights = Weights.of(treatment, users)
+    weight = weights.inverse_propensity * weights.importance
+    if config.exposures.propensity and treatment.shares:
+        weight /= np.array(treatment.shares)[positions(users[columns.ARM], treatment.arms)].clip(1e-12)
+    usable = given.notna().to_numpy() & (weight > 0) & np.isfinite(weight)
+    faults: dict[str, str] = {}
+    for lineup in np.unique(weights.lineup[usable]):
+        rows = usable & (weights.lineup == lineup)
+        features = users.loc[rows, list(config.features)]
+        faults |= _imbalances(features, given[rows], weight[rows], weights.importance[rows])
+    yield from _verdicts("balance", "No feature predicts the arm.", faults)
 
-    sizes = np.bincount(arm)
-    weight = 1 / users[columns.PROPENSITY].to_numpy() if logged else np.ones(len(users))
-    totals = np.bincount(arm, weight)
+
+def _imbalances(
+    users: pd.DataFrame, given: pd.Series, weight: np.ndarray, importance: np.ndarray
+) -> dict[str, str]:
+    """A message for each column of `users` that predicts what they were `given`."""
+    arm, labels = pd.factorize(given, sort=True)
+    if len(labels) < 2:
+        return {}
+    sizes, totals = np.bincount(arm), np.bincount(arm, weight)
     # The most that one row can move its arm's shares. A heavy row may be absent from an arm by chance.
     step = np.maximum(1 / sizes, np.quantile(weight, 0.999) / totals)[:, None]
-    surprise = np.log(2 * len(config.features) * len(labels) * (GROUPS + 1) / FALSE_ALARMS)
+    surprise = np.log(2 * users.shape[1] * len(labels) * (GROUPS + 1) / FALSE_ALARMS)
 
     faults = {}
-    for name in config.features:
+    for name in users.columns:
         group, member = _groups(users[name])
         table = np.bincount(arm * (GROUPS + 1) + group, weight, len(labels) * (GROUPS + 1))
         shares = table.reshape(len(labels), GROUPS + 1) @ member / totals[:, None]
-        overall = (np.bincount(group, minlength=GROUPS + 1) / len(users) @ member).clip(0, 1)
+        overall = (np.bincount(group, importance, GROUPS + 1) / importance.sum() @ member).clip(0, 1)
         # Bernstein's bound, which unlike a z-test holds for rare groups and heavy weights.
         chance = np.sqrt(2 * surprise * overall * (1 - overall) * step) + 2 / 3 * surprise * step
         excess = np.abs(shares - overall) - np.maximum(chance, MIN_IMBALANCE)
@@ -55,7 +68,7 @@ def check_balance(sample: pd.DataFrame, config: Config) -> Iterator[Check]:
                 f"{len(users):,} users make up {shares[worst, part]:.0%} of {labels[worst]}. It was "
                 "measured after the offer, or offers were targeted without the right `propensity`."
             )
-    yield from _verdicts("balance", "No feature predicts the arm.", faults)
+    return faults
 
 
 def check_leaks(sample: pd.DataFrame, config: Config) -> Iterator[Check]:

@@ -18,6 +18,7 @@ from disco_validation import experiment, features, suites
 from disco_validation.drift import check_units, compare_users
 from disco_validation.events import check_event_ids, check_event_span
 from disco_validation.population import check_users
+from disco_validation.shares import check_arm_shares
 
 
 def validate(
@@ -65,8 +66,10 @@ def _training_checks(
         yield from experiment.check_offers(preparation, profile)
     else:
         yield from experiment.check_arms(preparation, config)
+    if section.time:
+        yield experiment.check_periods(profile.treatment, section.time)
     if section.propensity and not config.offers:
-        yield experiment.check_arm_shares(exposures, section.propensity)
+        yield check_arm_shares(exposures, section.propensity, profile.treatment.periods)
     yield experiment.check_outcome_varies(profile)
     yield from experiment.check_levels(exposures, preparation)
 
@@ -76,7 +79,7 @@ def _training_checks(
     sample = _sample(exposures, keys, preparation.exposure_rows, config, wanted)
     # Rows that share their keys would otherwise be in the order of the input.
     sample = sample.sort_values(wanted, ignore_index=True)
-    yield from features.check_balance(sample, config)
+    yield from features.check_balance(sample, config, profile.treatment)
     yield from features.check_leaks(sample, config)
     yield from check_units(sample, profile)
 
