@@ -6,7 +6,7 @@ from typing import Self
 from pydantic import Field, NonNegativeFloat, model_validator
 
 from disco.config.section import Section
-from disco.config.tables import Exposures
+from disco.config.tables import CONTROL, Exposures
 from disco.errors import ConfigError
 from disco.labels import label_of
 
@@ -28,7 +28,7 @@ class Budget(Section):
 
     def faults(self, exposures: Exposures, offers: Collection[str] | None) -> Iterator[str]:
         """What the rest of the config shows to be wrong, without the data. `offers` are those of [offers]."""
-        control = "control" if offers else label_of(exposures.control_label)
+        control = CONTROL if offers else label_of(exposures.control_label)
         binary_outcome = exposures.events is None or exposures.events.measure == "any"
         return self._faults((control, *(offers or self.cost.keys() - {control})), binary_outcome)
 

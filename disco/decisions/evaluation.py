@@ -30,12 +30,21 @@ class Evaluator(Generic[Model]):
         sample: pa.Table,
         forecast: Callable[[Model, pa.Table], Mapping[str, np.ndarray]],
         same_split: bool = True,
+        same_outcome: bool = True,
+        tonight: Profile | None = None,
     ) -> None:
-        """`sample` holds some rows' features. `forecast` gives Layer 3 forecasts and their rivals."""
-        tonight = challenger.profile
+        """`sample` holds some rows' features. `forecast` gives Layer 3 forecasts and their rivals.
+
+        `tonight` describes tonight's training rows, if the challenger did not train on them.
+        """
+        tonight = tonight or challenger.profile
         self.forecast = forecast
         self.models = {"challenger": challenger}
-        self.incomparable = obstacle(champion.profile, tonight, same_split=same_split) if champion else None
+        self.incomparable = (
+            obstacle(champion.profile, tonight, same_split=same_split, same_outcome=same_outcome)
+            if champion
+            else None
+        )
         if champion and not self.incomparable:
             self.models["champion"] = champion
         self.assessors = {role: Assessor(each, tonight, budget, sample) for role, each in self.models.items()}
@@ -110,11 +119,14 @@ def merge(left: Sums, right: Sums) -> Sums:
     return merged
 
 
-def obstacle(champion: Profile, tonight: Profile, *, same_split: bool) -> str | None:
+def obstacle(
+    champion: Profile, tonight: Profile, *, same_split: bool, same_outcome: bool = True
+) -> str | None:
     """Why the champion cannot be measured on tonight's holdout, if it cannot."""
     if not same_split:
         return "it split users another way, so it may have trained on any of tonight's held-out users"
-    if (champion.outcome.name, champion.outcome.binary) != (tonight.outcome.name, tonight.outcome.binary):
+    theirs, ours = ((each.outcome.name, each.outcome.binary) for each in (champion, tonight))
+    if theirs != ours or not same_outcome:
         return "it predicts another outcome"
     kinds = {feature.name: feature.kind for feature in tonight.features}
     if lost := [feature.name for feature in champion.features if kinds.get(feature.name) != feature.kind]:

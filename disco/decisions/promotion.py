@@ -2,11 +2,19 @@
 
 from disco.config.decisions import Promotion
 from disco.decisions.records import Decision, Evaluation
+from disco.decisions.safety import Hold
 from disco.metrics.estimate import Estimate
 
 
-def decide(evaluation: Evaluation, champion_age_days: float | None, rule: Promotion) -> Decision:
-    """`champion_age_days` is None when there is no champion."""
+def decide(
+    evaluation: Evaluation,
+    champion_age_days: float | None,
+    rule: Promotion,
+    *,
+    challenger_hold: Hold | None = None,
+    champion_hold: Hold | None = None,
+) -> Decision:
+    """`champion_age_days` is None when there is no champion. The holds take `evaluation` into account."""
     if faults := evaluation.challenger.faults:
         return Decision(promote=False, reasons=("The new model failed its checks.", *faults))
     checked = any(offer.effect.measured.known for offer in evaluation.challenger.offers)
@@ -22,6 +30,11 @@ def decide(evaluation: Evaluation, champion_age_days: float | None, rule: Promot
     comparison = evaluation.comparison
     improvement = comparison.improvement if comparison else Estimate()
     verdict = _verdict(improvement)
+    if challenger_hold and not champion_hold:
+        return Decision(promote=False, reasons=("The new model is on hold.", challenger_hold.reason, verdict))
+    if champion_hold and not challenger_hold:
+        held = "The champion is on hold, and the new model is not."
+        return Decision(promote=True, reasons=(held, champion_hold.reason, verdict))
     if improvement.low > 0 or improvement.high < 0:
         return Decision(promote=improvement.low > 0, reasons=(verdict,))
     if faults := evaluation.champion.faults:

@@ -54,7 +54,7 @@ def _publish(file: Path, as_of: datetime | None, command: str, same_input: bool 
     try:
         with commands.open_night(config, _day(as_of), command, same_input) as night:
             manifest = commands.run(night) if command == "run" else commands.publish(night)
-    except commands.PublishedWithoutTraining as error:
+    except commands.PublishedWithErrors as error:
         print(f"\n{summary(error.manifest, Path(config.output))}\n", flush=True)
         raise
     print(f"\n{summary(manifest, Path(config.output))}")

@@ -14,6 +14,7 @@ from disco.decisions.evaluation import Evaluator, merge
 from disco.decisions.records import Evaluation
 from disco.model.api import DiscoModel
 from disco.model.published import next_outcome_forecasts
+from disco.profile import Profile
 from disco_pipelines import batches
 from disco_pipelines.summaries import fold
 
@@ -27,6 +28,8 @@ def evaluate(
     config: Config,
     *,
     same_split: bool = True,
+    same_outcome: bool = True,
+    tonight: Profile | None = None,
 ) -> Evaluation:
     """`same_split` says that the champion held out users by tonight's rule, and so has seen none of them."""
     prepared = ds.dataset([str(file) for file in batches.parquet_files(exposures)])
@@ -35,10 +38,12 @@ def evaluate(
     evaluator = Evaluator(
         challenger,
         champion,
-        budget=config.budget,
+        budget=config.budget.affordable() if config.budget else None,
         sample=_sample(prepared, needed),
         forecast=next_outcome_forecasts,
         same_split=same_split,
+        same_outcome=same_outcome,
+        tonight=tonight,
     )
 
     def summarise(batch: pa.Table) -> Sums:

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from contextlib import suppress
 
 USER_INFO = re.compile(r"(?<=://)(?:[^\s/:@]*:\S*|[^\s/]+)@")
 SECRET_PARAMETER = re.compile(
@@ -14,6 +15,7 @@ def redact(text: str) -> str:
 
 
 if __name__ == "__main__":
-    for line in sys.stdin.buffer:
-        sys.stdout.buffer.write(redact(line.decode(errors="replace")).encode())
-        sys.stdout.buffer.flush()
+    with open(sys.stdout.fileno(), "wb", buffering=0, closefd=False) as log:
+        for line in sys.stdin.buffer:
+            with suppress(OSError):  # if this ended on a full disk, every print would fail and hide the cause
+                log.write(redact(line.decode(errors="replace")).encode())

@@ -5,9 +5,11 @@ import pytest
 
 from disco.config.decisions import Promotion
 from disco.decisions.promotion import decide
+from disco.decisions.safety import Hold
 from disco.profile import Categorical
 from tests.decisions.world import (
     PROFILE,
+    TONIGHT,
     Formula,
     blurred,
     distorted,
@@ -150,6 +152,23 @@ def test_a_champion_for_another_question_gives_way(holdout, change, reason):
     )
     assert decision.promote
     assert reason in decision.reasons[0]
+
+
+def test_an_outcome_of_the_same_name_under_other_settings_is_another_outcome(holdout):
+    decision = decide(evaluated(holdout, Formula(), Formula(), same_outcome=False), FRESH, RULE)
+    assert decision.promote
+    assert "another outcome" in decision.reasons[0]
+
+
+def test_a_model_on_hold_loses_to_one_that_is_not_whatever_their_errors(holdout):
+    hold = Hold(since=TONIGHT, cause="harm", reason="Its list did harm.")
+    worse, better = (
+        evaluated(holdout, blurred(0.08, 2), Formula()),
+        evaluated(holdout, Formula(), blurred(0.08, 2)),
+    )
+    assert decide(worse, FRESH, RULE, champion_hold=hold).promote
+    assert not decide(better, OLD, RULE, challenger_hold=hold).promote
+    assert not decide(worse, FRESH, RULE, champion_hold=hold, challenger_hold=hold).promote
 
 
 def test_arms_are_matched_by_label_and_a_new_offer_retires_an_equal_champion(holdout):

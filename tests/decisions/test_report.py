@@ -10,9 +10,10 @@ import pytest
 from disco import columns
 from disco.checks import Check, GateResult
 from disco.decisions.promotion import decide
+from disco.decisions.safety import Hold
 from disco.drift import Drift
 from disco.preparation import LeftOut
-from disco_pipelines.report import cautions, render, uplift_figures
+from disco_pipelines.report import render, uplift_figures
 from tests.decisions.world import (
     PROFILE,
     TONIGHT,
@@ -46,7 +47,8 @@ def page_for(evaluation, config=None, **changes) -> str:
         "promoted": bool(decision and decision.promote),
         "profile": PROFILE,
         "findings": LEARNED,
-        "evaluation": evaluation,
+        "assessment": evaluation and (evaluation.challenger if decision.promote else evaluation.champion),
+        "hold": None,
         "decision": decision,
         "allocation": allocated(scores, config)[1] if config.budget and "allocation" not in changes else None,
         "gate": GateResult(checks=()),
@@ -85,19 +87,15 @@ def test_without_a_budget_the_headline_says_whether_targeting_beats_one_offer_fo
     assert f"<h1>{headline}" in words(page_for(world(offers)))
 
 
-def test_a_list_that_did_measurable_harm_is_not_recommended():
-    config = config_with(**BUDGET)
-    harmful = experiment(2, users=30_000, rates=lambda rows: 0.8 - truth(rows))
-    evaluation = evaluated(harmful, budget=config.budget)
-    page = words(page_for(evaluation, config, promoted=True))
-    assert "<h1>Hold tonight's list" in page
-    assert "badly calibrated" in page
-
-    _, allocation = allocated(scores_of(truth(people(np.random.default_rng(0), 5_000))), config)
-    hold, fault, *_ = cautions(evaluation, True, allocation)
-    assert hold.startswith("Hold tonight's list")
-    assert "badly calibrated" in fault
-    assert cautions(evaluated(experiment(2), budget=config.budget), True, allocation) == ()
+@pytest.mark.parametrize(
+    ("budget", "headline"),
+    [(BUDGET, "Tonight's offers are withheld."), ({}, "Do not act on tonight's scores.")],
+)
+def test_a_hold_is_the_headline_even_on_a_night_with_no_measurement(budget, headline):
+    hold = Hold(since=TONIGHT, cause="harm", reason="Its list did harm.")
+    page = words(page_for(None, config_with(**budget), hold=hold))
+    assert f"<h1>{headline}" in page
+    assert hold.reason in page
 
 
 def test_a_losing_challenger_is_not_the_model_described():

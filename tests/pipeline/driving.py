@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tarfile
 from dataclasses import dataclass
 from datetime import date
 from functools import cache
@@ -90,7 +91,6 @@ class Project:
         return Project(config, self.output, self.name)
 
     def copy_to(self, folder: Path) -> "Project":
-        """The copy's registry still finds its models in the original."""
         shutil.copytree(self.output, folder)
         return Project(folder / self.config.name, folder, self.name)
 
@@ -121,3 +121,12 @@ class Project:
         users = pd.read_parquet(self.config.with_name("users.parquet"))
         users = users[users["snapshot_at"] <= date.fromisoformat(self.latest["as_of"])]
         return users.sort_values("snapshot_at").groupby("user_id").tail(1).set_index("user_id").sort_index()
+
+
+def restored_from_backup(release: str, folder: Path) -> Project:
+    """The output of a small demo night, FIRST_NIGHT, which that release wrote somewhere else."""
+    with tarfile.open(Path(__file__).with_name("stored") / f"output-{release}.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    if (database := folder / "as-written.db").exists():
+        database.rename(folder / "mlflow.db")
+    return Project(folder / "disco.toml", folder)

@@ -1,18 +1,22 @@
 """Champion and challenger over several nights, in a real registry whose versions hold no weights."""
 
 import os
-from datetime import date
+from datetime import date, timedelta
 from types import SimpleNamespace
 
+import pandas as pd
 import pytest
 from rich.console import Console
 
+from disco import columns
 from disco.config import load_config
-from disco.decisions.records import Decision
+from disco.decisions.records import Assessment, Decision
+from disco.decisions.safety import Hold, Safety
 from disco_pipelines.demo import write_demo
-from disco_pipelines.night.challenger import opponent
-from disco_pipelines.night.context import Night
-from disco_pipelines.night.results import scoring_model
+from disco_pipelines.night.challenger import champion_age, opponent
+from disco_pipelines.night.champion import scoring_model
+from disco_pipelines.night.context import Night, today
+from disco_pipelines.night.safety import stored_safety, update_safety
 from disco_pipelines.terminal.display import Display
 
 
@@ -51,8 +55,42 @@ def test_each_rollback_goes_one_champion_further_back_past_challengers_that_lost
     registered(night_of(3))
     promoted(night_of(4))
     registry = night_of(4).registry
-    assert [[version.number for version in registry.roll_back()] for _ in range(2)] == [[4, 2], [2, 1]]
+    assert [[version.number for version in registry.roll_back(date(2026, 3, 4))] for _ in range(2)] == [
+        [4, 2],
+        [2, 1],
+    ]
     assert not night_of(4).challenger().decision.promote
+
+
+@pytest.mark.parametrize("rolled_back_on", [date(2026, 3, 21), today()])
+def test_a_rollback_starts_the_champions_age_again(night_of, rolled_back_on):
+    promoted(night_of(1))
+    assert champion_age(night_of(20), night_of(20).champion()) == 19
+    promoted(night_of(20))
+    night_of(20).registry.roll_back(rolled_back_on)
+    assert [champion_age(night_of(day), night_of(day).champion()) for day in (21, 30)] == [0, 9]
+
+
+def test_a_champion_from_the_future_makes_no_night_a_backfill_and_counts_as_old(night_of):
+    ahead = night_of(1)
+    ahead.as_of = today() + timedelta(days=365)
+    promoted(ahead)
+    assert not night_of(2).is_backfill
+    assert champion_age(night_of(2), night_of(2).champion()) > 365
+
+
+def test_a_backfill_obeys_a_later_hold_and_cannot_change_a_later_verdict(night_of):
+    promoted(night_of(1))
+    night = night_of(5)
+    (night.prepared / "population").mkdir(parents=True)
+    pd.DataFrame({columns.ELIGIBLE: [True]}).to_parquet(night.prepared / "population" / "0.parquet")
+    hold = Hold(since=date(2026, 3, 9), cause="harm", reason="It did harm.")
+    for later in (Safety(as_of=hold.since), Safety(as_of=hold.since, hold=hold)):
+        night.registry.store_safety(night.champion(), later)
+        before = stored_safety(night, night.champion())
+        tonight = update_safety(night, night.champion(), before, Assessment(rows=9, faults=("Off.",)))
+        assert tonight.hold.cause == ("harm" if later.hold else "failed checks")
+        assert night.champion().safety == later
 
 
 def test_a_backfill_is_scored_by_the_champion_of_its_time(night_of):

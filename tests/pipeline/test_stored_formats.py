@@ -1,8 +1,6 @@
 """What a release stored must open in every later one. Never regenerate these archives: add another."""
 
-import sqlite3
 import tarfile
-from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -13,24 +11,14 @@ from disco import DiscoModel
 from disco.config import load_config
 from disco_pipelines.night import publishing
 from disco_pipelines.registry.versions import Registry
-from tests.pipeline.driving import Project
+from tests.pipeline.driving import Project, restored_from_backup
 
 ARCHIVE = Path(__file__).with_name("stored") / "output-0.1.0.tar.xz"
-WRITTEN_AT = "/tmp/disco-stored"
 
 
-@pytest.fixture(scope="module")
-def stored(tmp_path_factory) -> Project:
-    """The output of a small demo night. Its registry holds absolute paths, which follow it here."""
-    folder = tmp_path_factory.mktemp("stored")
-    with tarfile.open(ARCHIVE) as archive:
-        archive.extractall(folder, filter="data")
-    with (
-        closing(sqlite3.connect(folder / "as-written.db")) as old,
-        closing(sqlite3.connect(folder / "mlflow.db")) as new,
-    ):
-        new.executescript("\n".join(old.iterdump()).replace(WRITTEN_AT, str(folder)))
-    return Project(folder / "disco.toml", folder)
+@pytest.fixture(scope="module", params=["0.1.0", "0.2.0"])
+def stored(request, tmp_path_factory) -> Project:
+    return restored_from_backup(request.param, tmp_path_factory.mktemp("stored"))
 
 
 def test_the_published_tables_open(stored):

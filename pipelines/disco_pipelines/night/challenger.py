@@ -8,8 +8,10 @@ from pydantic import BaseModel
 
 from disco.decisions.promotion import decide
 from disco.decisions.records import Decision, Evaluation
-from disco.errors import DiscoError
+from disco.decisions.safety import inherited
+from disco.errors import ConfigError, DiscoError
 from disco_pipelines.night.context import Night
+from disco_pipelines.night.safety import stored_safety, update_safety
 from disco_pipelines.night.status import explain
 from disco_pipelines.night.tables import prepare, validate
 from disco_pipelines.night.workspace import once, read_record, write_record
@@ -98,6 +100,7 @@ def evaluate(night: Night) -> Evaluation:
                 load_model(night.saved_model(champion)) if champion else None,
                 night.config,
                 same_split=champion is None or champion.split == prepared.split,
+                same_outcome=champion is None or not night.registry.other_outcome(champion),
             )
             night.run.log_metrics(evaluation.metrics())
             for suffix, figure in uplift_figures(evaluation).items():
@@ -112,20 +115,57 @@ def evaluate(night: Night) -> Evaluation:
 
 
 def promote(night: Night, force: bool = False) -> Decision:
+    if force and not night.challenger():
+        raise ConfigError(
+            f"There is no challenger for {night.as_of} under this config, so there is nothing to force. "
+            "Give its night with --as-of, or run `disco promote` without --force first."
+        )
     challenger = train(night)
     if challenger.decision and (challenger.decision.promote or not force):
         return challenger.decision
     champion, evaluation = opponent(night, challenger), evaluate(night)
     with _attempt(night, "promote"), night.display.stage("promote") as line:
-        age = abs(night.as_of - champion.as_of).days if champion else None
-        decision = challenger.decision or decide(evaluation, age, night.config.promotion)
+        decision = challenger.decision or _judge(night, challenger, champion, evaluation)
         forced = force and not decision.promote
         if forced:
             overridden = (f"Overridden: {reason}" for reason in decision.reasons)
             decision = Decision(promote=True, reasons=("It was promoted with --force.", *overridden))
+            if evaluation.challenger.faults:
+                _accept_faults(night, challenger)
         # The alias moves first: a rerun after a crash here finds no decision, and makes the same one again.
         if decision.promote and not night.is_backfill:
             night.registry.crown(challenger)
         night.registry.record(challenger, decision, champion, forced)
         line.result = f"version {challenger.number} is {'' if decision.promote else 'not '}promoted"
     return decision
+
+
+def _judge(night: Night, challenger: Version, champion: Version | None, evaluation: Evaluation) -> Decision:
+    """Stores both models' verdicts, so that the loser has one if it is ever forced through or restored."""
+    old = None
+    if champion:
+        old = update_safety(night, champion, stored_safety(night, champion), evaluation.champion)
+    new = update_safety(night, challenger, inherited(old, evaluation, night.as_of), evaluation.challenger)
+    return decide(
+        evaluation,
+        champion_age(night, champion) if champion else None,
+        night.config.promotion,
+        challenger_hold=new.hold,
+        champion_hold=old.hold if old else None,
+    )
+
+
+def _accept_faults(night: Night, challenger: Version) -> None:
+    judged = night.registry.version(challenger.number) or challenger
+    night.registry.store_safety(judged, stored_safety(night, judged).accepting_faults())
+
+
+def champion_age(night: Night, champion: Version) -> int:
+    """In days, since it trained or was restored. One that 0.2.0 dated far in the future counts as old."""
+    restored_on = champion.restored_on
+    if restored_on and restored_on <= night.as_of:
+        return (night.as_of - restored_on).days
+    if restored_on and not night.is_backfill:  # the nights run behind the calendar
+        night.registry.restart_age(champion, night.as_of)
+        return 0
+    return abs(night.as_of - champion.as_of).days

@@ -7,12 +7,14 @@ from datetime import date
 from pathlib import Path
 
 from disco.config import Config
-from disco.errors import DiscoError
+from disco.errors import ConfigError, DiscoError
 from disco_pipelines.night import challenger, results, tables
-from disco_pipelines.night.context import Night
+from disco_pipelines.night.champion import describe_hold
+from disco_pipelines.night.context import Night, today
+from disco_pipelines.night.disk import full_disk_message
+from disco_pipelines.night.ownership import owned
 from disco_pipelines.night.publishing import Manifest
 from disco_pipelines.night.status import explain, recorded
-from disco_pipelines.night.workspace import exclusive
 from disco_pipelines.terminal.display import engine_output_to
 
 STAGES: dict[str, Callable[..., object]] = {
@@ -24,38 +26,56 @@ STAGES: dict[str, Callable[..., object]] = {
     "score": results.score,
     "allocate": results.allocate,
 }
+ON_HOLD = 4  # the exit code
 
 
-class PublishedWithoutTraining(DiscoError):
-    def __init__(self, manifest: Manifest, failure: challenger.Failure) -> None:
-        super().__init__(
-            f"Training failed, so the champion, version {manifest.model_version}, scored. {failure.message}"
+class PublishedWithErrors(DiscoError):
+    """Training failed, or the model is on hold, or both."""
+
+    def __init__(self, manifest: Manifest, failure: challenger.Failure | None) -> None:
+        messages = (
+            [describe_hold(manifest.model_version, manifest.hold, bool(manifest.budget))]
+            if manifest.hold
+            else []
         )
-        self.manifest, self.exit_code = manifest, failure.exit_code
+        if failure:
+            scored = f"Training failed, so the champion, version {manifest.model_version}, scored."
+            messages.append(f"{scored} {failure.message}")
+        super().__init__("\n".join(messages))
+        self.manifest, self.exit_code = manifest, failure.exit_code if failure else ON_HOLD
 
 
 @contextmanager
 def open_night(config: Config, as_of: date, command: str, same_input: bool) -> Iterator[Night]:
+    if as_of > today():
+        raise ConfigError(f"--as-of {as_of} is in the future: in UTC, today is {today()}.")
     output = Path(config.output)
     log = output / "logs" / f"{as_of}.log"
-    with exclusive(output), recorded(output, as_of, command), engine_output_to(log) as display:
+    with (
+        owned(config),
+        recorded(output, config.name, as_of, command),
+        engine_output_to(log) as display,
+        Night(config, as_of, display, same_input) as night,
+    ):
+        # Inside the night, because an error of Spark's can be read only while its JVM runs.
         try:
-            with Night(config, as_of, display, same_input) as night:
-                yield night
+            yield night
         except DiscoError:
             raise
         except Exception as error:
             traceback.print_exc()
-            raise DiscoError(f"{explain(error)}\nThe log has more: {log}") from error
+            raise DiscoError(
+                full_disk_message(error) or f"{explain(error)}\nThe log has more: {log}"
+            ) from error
 
 
 def run(night: Night) -> Manifest:
     """Every stage. If no challenger comes of it, the champion still scores."""
-    if done := results.finished(night):
+    if results.finished(night):
         night.display.console.print(
             "This night is already published, and its input and config are unchanged."
         )
-        return done
+        return publish(night)
     tables.gate(night)
     try:
         challenger.promote(night)
@@ -68,6 +88,7 @@ def run(night: Night) -> Manifest:
 
 def publish(night: Night) -> Manifest:
     manifest = results.publish(night)
-    if failure := results.night_error(night):
-        raise PublishedWithoutTraining(manifest, failure)
+    failure = results.night_error(night)
+    if failure or manifest.hold:
+        raise PublishedWithErrors(manifest, failure)
     return manifest

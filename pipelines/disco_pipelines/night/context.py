@@ -1,7 +1,7 @@
 """What the stages of a night share: fingerprints, folders, and engines that start when first needed."""
 
 from contextlib import ExitStack
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -103,8 +103,12 @@ class Night:
     @cached_property
     def is_backfill(self) -> bool:
         """A past night that is run after a later one. It moves neither the champion nor `latest.json`."""
-        live = publishing.latest(self.output), self.registry.champion()
-        return self.as_of < today() and any(found and found.as_of > self.as_of for found in live)
+        published, tomorrow = publishing.latest(self.output), today() + timedelta(days=1)
+        if published and published.as_of >= tomorrow:  # release 0.2.0 would run a night in the future
+            published = next(publishing.published_before(self.output, tomorrow), None)
+        return any(
+            found and self.as_of < found.as_of < tomorrow for found in (published, self.registry.champion())
+        )
 
     @cached_property
     def registry(self) -> Registry:

@@ -9,21 +9,24 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from disco.decisions.safety import Hold
 from disco_pipelines.night.workspace import fresh_folder, read_record, write_record
 
-REPORT, MANIFEST = "report.html", "night.json"
+REPORT, MANIFEST, LATEST = "report.html", "night.json", "latest.json"
 
 
 class Manifest(BaseModel):
     """What `latest.json` holds. Paths are relative to the output folder."""
 
     format: Literal[1] = 1
+    name: str | None = None  # the config's; release 0.2.0 wrote none
     as_of: date
     model_version: int
     promoted: bool
     challenger_version: int | None  # None when no challenger was judged
     reasons: tuple[str, ...]
     warnings: tuple[str, ...]
+    hold: Hold | None = None  # why the assignments have no offer beyond exploration
     notices: tuple[str, ...]  # data checks that failed but stop nothing
     report: str
     tables: dict[str, str]
@@ -36,18 +39,39 @@ class Manifest(BaseModel):
 
 
 def latest(output: Path) -> Manifest | None:
-    return read_record(output / "latest.json", Manifest)
+    return read_record(output / LATEST, Manifest)
+
+
+def is_whole(output: Path, manifest: Manifest) -> bool:
+    """False once someone has deleted the night, or a part of it."""
+    return all((output / path).exists() for path in (manifest.report, *manifest.tables.values()))
 
 
 def published_for(output: Path, as_of: date) -> Iterator[Manifest]:
     for file in sorted((output / "nights").glob(f"{as_of}-*/{MANIFEST}")):
-        yield Manifest.model_validate_json(file.read_bytes())
+        if is_whole(output, manifest := Manifest.model_validate_json(file.read_bytes())):
+            yield manifest
+
+
+def published_before(output: Path, day: date = date.max) -> Iterator[Manifest]:
+    """The newest first. `latest.json` counts even if its night was deleted, and so may come twice."""
+    files = {file: file.parent.name[:10] for file in (output / "nights").glob(f"[0-9]*/{MANIFEST}")}
+    if pointed_at := latest(output):
+        files[output / LATEST] = str(pointed_at.as_of)
+    for file in sorted(files, key=lambda file: (files[file], file.stat().st_mtime_ns), reverse=True):
+        if files[file] < str(day):
+            yield Manifest.model_validate_json(file.read_bytes())
+
+
+def last_population(output: Path, as_of: date) -> int | None:
+    """How many users the last earlier night scored."""
+    return next((manifest.rows["scores"] for manifest in published_before(output, as_of)), None)
 
 
 def publish_folder(output: Path, manifest: Manifest, tables: Mapping[str, Path], report: str) -> None:
-    """A folder that is already published is never written again."""
+    """A folder that is published and still whole is never written again."""
     folder = (output / manifest.report).parent
-    if folder.exists():
+    if is_whole(output, manifest) and (folder / MANIFEST).exists():
         return
     staged = fresh_folder(folder.with_name(".partial"))
     for name, source in tables.items():
@@ -56,13 +80,14 @@ def publish_folder(output: Path, manifest: Manifest, tables: Mapping[str, Path],
     write_record(staged / MANIFEST, manifest)
     for path in staged.rglob("*"):
         _flush(path)
+    shutil.rmtree(folder, ignore_errors=True)
     staged.rename(folder)
     _flush(folder.parent)
 
 
 def point_latest_at(output: Path, manifest: Manifest) -> None:
     if latest(output) != manifest:
-        write_record(output / "latest.json", manifest)
+        write_record(output / LATEST, manifest)
 
 
 def _flush(path: Path) -> None:

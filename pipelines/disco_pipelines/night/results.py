@@ -5,10 +5,11 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from disco.columns import suffixes
-from disco.decisions.records import Allocation, Evaluation
-from disco.errors import DiscoError
+from disco.decisions.records import Allocation
+from disco.decisions.safety import Hold
 from disco_pipelines.night import challenger as judging
 from disco_pipelines.night import publishing
+from disco_pipelines.night.champion import current_hold, describe_hold, evidence, scoring_model, usable_model
 from disco_pipelines.night.context import Night
 from disco_pipelines.night.publishing import Manifest
 from disco_pipelines.night.tables import gate, prepare
@@ -21,47 +22,16 @@ class Scoring(BaseModel):
     warnings: tuple[str, ...]
 
 
-def scoring_model(night: Night) -> Version | None:
-    challenger = night.challenger()
-    if night.is_backfill and challenger and challenger.decision and challenger.decision.promote:
-        return challenger
-    return night.champion()
-
-
-def _usable_model(night: Night) -> Version:
-    gate(night)
-    model = scoring_model(night)
-    if model is None:
-        challenger = night.challenger()
-        reasons = (
-            challenger.decision.reasons
-            if challenger and challenger.decision
-            else ("Run `disco promote` first.",)
-        )
-        raise DiscoError(" ".join(("There is no champion to score with.", *reasons)))
-    profile = night.registry.profile(model)
-    missing = [feature.name for feature in profile.features if feature.name not in night.config.features]
-    if missing:
-        raise DiscoError(
-            f"The champion, version {model.number}, needs features that the config lacks: {missing}."
-        )
-    if profile.outcome.name != night.config.exposures.outcome:
-        raise DiscoError(
-            f"The champion, version {model.number}, predicts another outcome: {profile.outcome.name!r}."
-        )
-    return model
-
-
 def _score_folder(night: Night, model: Version) -> Path:
     return night.folder("score", model.source, night.config.score.device, night.config.gate)
 
 
-def _allocate_folder(night: Night, model: Version) -> Path:
-    return night.folder("allocate", model.source, night.fingerprint)
+def _allocate_folder(night: Night, model: Version, hold: Hold | None) -> Path:
+    return night.folder("allocate", model.source, night.fingerprint, bool(hold))
 
 
 def score(night: Night) -> Scoring:
-    model = _usable_model(night)
+    model = usable_model(night)
 
     def work(folder: Path) -> Scoring:
         with night.display.stage("score") as line:
@@ -94,7 +64,8 @@ def score(night: Night) -> Scoring:
 
 def allocate(night: Night) -> Allocation | None:
     score(night)
-    model = _usable_model(night)
+    model = usable_model(night)
+    hold = current_hold(night, model)
 
     def work(folder: Path) -> Allocation:
         with night.display.stage("allocate") as line:
@@ -105,21 +76,26 @@ def allocate(night: Night) -> Allocation | None:
                 _score_folder(night, model) / "scores",
                 night.registry.profile(model).treatment,
             )
-            given = allocate_budget(scores, folder / "assignments", treatment, night.config, night.as_of)
+            given = allocate_budget(
+                scores, folder / "assignments", treatment, night.config, night.as_of, explore_only=bool(hold)
+            )
             line.result = f"expected spend {given.spend:,.0f} of {given.total:,.0f}"
+            line.result += ", on exploration alone" if hold else ""
             return given
 
-    return once(_allocate_folder(night, model), Allocation, work) if night.config.budget else None
+    return once(_allocate_folder(night, model, hold), Allocation, work) if night.config.budget else None
 
 
 def finished(night: Night) -> Manifest | None:
     """What this input and config have already published, unless a rerun would now do better."""
     challenger, model = night.challenger(), scoring_model(night)
-    if not (challenger and challenger.decision and model):
+    if not (challenger and challenger.decision and model and model.safety):
         return None
     wanted = night.fingerprint, challenger.number, model.number, challenger.decision.reasons
     for found in publishing.published_for(night.output, night.as_of):
-        if (found.fingerprint, found.challenger_version, found.model_version, found.reasons) == wanted:
+        same = (found.fingerprint, found.challenger_version, found.model_version, found.reasons) == wanted
+        # A backfill's verdict is not stored, so it may be on hold when the model is not.
+        if same and (found.hold == model.safety.hold or (night.is_backfill and found.hold)):
             return found if night.is_backfill or found == publishing.latest(night.output) else None
     return None
 
@@ -127,16 +103,19 @@ def finished(night: Night) -> Manifest | None:
 def publish(night: Night) -> Manifest:
     if done := finished(night):
         return done
-    model, scoring, allocation = _usable_model(night), score(night), allocate(night)
+    model, scoring, allocation = usable_model(night), score(night), allocate(night)
     challenger = night.challenger()
     decision = challenger.decision if challenger else None
     judged = challenger.number if challenger and decision else None
     promoted = model.number == judged
-    evaluation, metrics = _evidence(night, model) if challenger and decision else (None, {})
+    (found, metrics), hold = evidence(night, model), current_hold(night, model)
     warnings = scoring.warnings if decision else (_why_no_challenger(night), *scoring.warnings)
+    # A model that was forced through is not on hold for its faults, but they are still told.
+    faults = tuple(f"The model that scored fails a check. {fault}" for fault in found.faults) if found else ()
+    held = (describe_hold(model.number, hold, bool(allocation)),) if hold else ()
 
     with night.display.stage("publish") as line:
-        from disco_pipelines.report import cautions, render
+        from disco_pipelines.report import render
         from disco_pipelines.scoring import load_model
 
         loaded = load_model(night.saved_model(model))
@@ -146,7 +125,8 @@ def publish(night: Night) -> Manifest:
             model_version=model.number,
             profile=loaded.profile,
             findings=loaded.findings,
-            evaluation=evaluation,
+            assessment=found,
+            hold=hold,
             decision=decision,
             promoted=promoted,
             allocation=allocation,
@@ -157,16 +137,19 @@ def publish(night: Night) -> Manifest:
         tables = {name: _score_folder(night, model) / name for name in scoring.rows}
         rows = dict(scoring.rows)
         if allocation:
-            tables["assignments"] = _allocate_folder(night, model) / "assignments"
+            tables["assignments"] = _allocate_folder(night, model, hold) / "assignments"
             rows["assignments"] = allocation.users
-        folder = f"nights/{night.as_of}-{digest(night.fingerprint, model.source, judged, decision, warnings)}"
+        identity = digest(night.fingerprint, model.source, judged, decision, warnings, hold)
+        folder = f"nights/{night.as_of}-{identity}"
         manifest = Manifest(
+            name=night.config.name,
             as_of=night.as_of,
             model_version=model.number,
             promoted=promoted,
             challenger_version=judged,
             reasons=decision.reasons if decision else (),
-            warnings=(*warnings, *cautions(evaluation, promoted, allocation)),
+            warnings=(*warnings, *held, *faults),
+            hold=hold,
             notices=tuple(gate(night).notices),
             report=f"{folder}/{publishing.REPORT}",
             tables={name: f"{folder}/{name}" for name in tables},
@@ -184,18 +167,6 @@ def publish(night: Night) -> Manifest:
             publishing.point_latest_at(night.output, manifest)
         line.result = folder + (" (a backfill: latest.json is unchanged)" if night.is_backfill else "")
     return manifest
-
-
-def _evidence(night: Night, model: Version) -> tuple[Evaluation | None, dict[str, float]]:
-    """Tonight's evaluation, if it measured the model that scores, and that model's figures."""
-    challenger = judging.train(night)
-    if model.number == challenger.number:
-        evaluation = judging.evaluate(night)
-        return evaluation, evaluation.metrics()
-    if model.number == challenger.compared_with:
-        evaluation = judging.evaluate(night)
-        return evaluation, evaluation.champion.metrics() if evaluation.champion else {}
-    return None, {}
 
 
 def night_error(night: Night) -> judging.Failure | None:

@@ -1,7 +1,7 @@
 """How the last command ended, for `disco status`."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import date
 from pathlib import Path
 from typing import Literal
@@ -9,11 +9,15 @@ from typing import Literal
 from pydantic import BaseModel
 
 from disco.errors import DiscoError
+from disco_pipelines.night.disk import full_disk_message
 from disco_pipelines.night.workspace import Busy, exclusive, read_record, write_record
 from disco_pipelines.redaction import redact
 
+STATUS = "status.json"
+
 
 class Status(BaseModel):
+    name: str | None = None  # the config's; release 0.2.0 wrote none
     as_of: date
     command: str
     state: Literal["running", "interrupted", "succeeded", "failed"]
@@ -24,6 +28,8 @@ def explain(error: BaseException) -> str:
     """The error in words that are safe to show. An engine's full story stays in the log."""
     if isinstance(error, DiscoError):
         return redact(str(error))
+    if message := full_disk_message(error):
+        return message
     # Ray wraps an error in tracebacks, whose last line is the cause. Spark puts the cause first.
     lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [""]
     cause = lines[-1] if "Traceback" in str(error) or "ray::" in str(error) else " ".join(lines[:2])
@@ -31,7 +37,7 @@ def explain(error: BaseException) -> str:
 
 
 def read_status(output: Path) -> Status | None:
-    status = read_record(output / "status.json", Status)
+    status = read_record(output / STATUS, Status)
     if status and status.state == "running":
         try:
             with exclusive(output, wait_seconds=0):
@@ -42,13 +48,23 @@ def read_status(output: Path) -> Status | None:
 
 
 @contextmanager
-def recorded(output: Path, as_of: date, command: str) -> Iterator[None]:
+def recorded(output: Path, name: str, as_of: date, command: str) -> Iterator[None]:
     """A command that is killed stays "running", which `read_status` sees through."""
-    file = output / "status.json"
-    write_record(file, Status(as_of=as_of, command=command, state="running"))
+    file, running = output / STATUS, Status(name=name, as_of=as_of, command=command, state="running")
     try:
+        write_record(file, running)
         yield
+        write_record(file, running.model_copy(update={"state": "succeeded"}))
     except Exception as error:
-        write_record(file, Status(as_of=as_of, command=command, state="failed", message=explain(error)))
+        _record_failure(file, running.model_copy(update={"state": "failed", "message": explain(error)}))
         raise
-    write_record(file, Status(as_of=as_of, command=command, state="succeeded"))
+
+
+def _record_failure(file: Path, status: Status) -> None:
+    try:
+        write_record(file, status)
+    except OSError:
+        # A full disk has no room for a new file, but the old one's block can be written over.
+        with suppress(OSError), file.open("r+b") as old:
+            old.write(status.model_copy(update={"message": status.message[:500]}).model_dump_json().encode())
+            old.truncate()

@@ -13,6 +13,7 @@ from disco.errors import DataError
 from disco.preparation import Preparation
 from disco.profile import Profile
 from disco_pipelines.night.context import Night
+from disco_pipelines.night.publishing import last_population
 from disco_pipelines.night.workspace import once, remove_older_work
 
 
@@ -45,7 +46,10 @@ def gate(night: Night) -> GateResult:
             from disco_validation.gate import validate as validate_tables
 
             trained_on = night.registry.profile(champion) if champion else None
-            result = validate_tables(night.spark(), night.config, night.prepared, prepared, trained_on)
+            before = last_population(night.output, night.as_of)
+            result = validate_tables(
+                night.spark(), night.config, night.prepared, prepared, trained_on, last_population=before
+            )
             line.failed = bool(result.training_faults or result.scoring_faults)
             passed = sum(check.passed for check in result.checks)
             line.result = f"{passed} of {len(result.checks)} checks passed"

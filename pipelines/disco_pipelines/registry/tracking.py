@@ -14,15 +14,19 @@ from mlflow.entities import Metric, Param
 from disco.checks import GateResult
 from disco.config import Config
 from disco_pipelines.redaction import redact
+from disco_pipelines.registry import embedded
 
 LOGGED_SETTINGS = {"features", "categorical", "exposures", "users", "offers", "model", "train", "promotion"}
 
 
 def tracking_uri(config: Config) -> str:
-    return config.mlflow.tracking_uri or f"sqlite:///{Path(config.output) / 'mlflow.db'}"
+    return config.mlflow.tracking_uri or f"sqlite:///{Path(config.output) / embedded.DATABASE}"
 
 
 def connect(config: Config) -> mlflow.MlflowClient:
+    if not config.mlflow.tracking_uri:
+        embedded.create(Path(config.output))
+    embedded.follow_move(Path(config.output))
     mlflow.set_tracking_uri(tracking_uri(config))
     mlflow.set_registry_uri(tracking_uri(config))
     return mlflow.MlflowClient()
@@ -45,11 +49,19 @@ class Run:
 
     def _experiment(self, config: Config) -> str:
         if experiment := self.client.get_experiment_by_name(config.name):
-            return str(experiment.experiment_id)
+            if experiment.lifecycle_stage == "active":
+                return str(experiment.experiment_id)
+            self._free_name(experiment.experiment_id, config.name)
         # A server knows where artifacts go. A bare database would put them in the current folder.
         served = tracking_uri(config).startswith(("http", "databricks"))
-        location = None if served else (Path(config.output) / "mlartifacts").as_uri()
+        location = None if served else (Path(config.output) / embedded.ARTIFACTS).as_uri()
         return str(self.client.create_experiment(config.name, location))
+
+    def _free_name(self, deleted: str, name: str) -> None:
+        """A deleted experiment keeps its name, and `mlflow gc` spares one that holds a registered model."""
+        self.client.restore_experiment(deleted)  # only an active one can be renamed
+        self.client.rename_experiment(deleted, f"{name} (deleted experiment {deleted})")
+        self.client.delete_experiment(deleted)
 
     def log_metrics(self, metrics: Mapping[str, float]) -> None:
         self._log((name, value, 0) for name, value in metrics.items())

@@ -1,11 +1,16 @@
 """The registered model's versions. The `champion` alias names the live one.
 
-A version's tags hold its decision and the champion that it replaced, so the history is all in the registry.
+A version's tags hold its decision, its verdict and the champion that it replaced. It needs nothing from its
+run or its experiment, which users delete.
 """
 
+import json
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import mlflow.artifacts
@@ -14,8 +19,10 @@ from mlflow.exceptions import MlflowException
 
 from disco.config import Config
 from disco.decisions.records import Decision
+from disco.decisions.safety import Safety
 from disco.errors import DiscoError
 from disco.profile import Profile
+from disco_pipelines.registry.outcome import outcome_settings, outcome_settings_of_0_2
 from disco_pipelines.registry.tracking import Run, connect
 
 CHAMPION, CHALLENGER = "champion", "challenger"
@@ -31,6 +38,9 @@ class Version:
     decision: Decision | None
     compared_with: int | None
     replaces: int | None
+    restored_on: date | None  # by a rollback, which starts its age again
+    safety: Safety | None  # None until it is first judged
+    outcome: dict[str, Any] | None  # see `outcome_settings`; release 0.2.0 stored none
 
     @classmethod
     def of(cls, stored: ModelVersion) -> "Version":
@@ -49,12 +59,17 @@ class Version:
             else None,
             compared_with=int(tags["compared_with"]) if tags.get("compared_with") else None,
             replaces=int(tags["replaces"]) if tags.get("replaces") else None,
+            restored_on=date.fromisoformat(tags["restored_on"]) if "restored_on" in tags else None,
+            safety=Safety.model_validate_json(tags["safety"]) if "safety" in tags else None,
+            outcome=json.loads(tags["outcome"]) if "outcome" in tags else None,
         )
 
 
 class Registry:
     def __init__(self, config: Config) -> None:
         self.client, self.name = connect(config), config.name
+        self._outcome = outcome_settings(config.exposures)
+        self._profiles: dict[int, Profile] = {}
 
     def version(self, number: int | None) -> Version | None:
         return Version.of(self.client.get_model_version(self.name, str(number))) if number else None
@@ -79,6 +94,7 @@ class Registry:
         if self._aliases() is None:
             self.client.create_registered_model(self.name)
         tags = {"fingerprint": fingerprint, "as_of": str(as_of), "split": split}
+        tags["outcome"] = json.dumps(self._outcome)
         stored = self.client.create_model_version(
             self.name, model.model_uri, run.id, tags=tags, model_id=model.model_id
         )
@@ -97,23 +113,56 @@ class Registry:
             self._tag(challenger, compared_with=opponent.number)
         self._tag(challenger, reasons="\n".join(decision.reasons), decision=verdict)
 
-    def roll_back(self) -> tuple[Version, Version]:
+    def store_safety(self, version: Version, safety: Safety) -> None:
+        self._tag(version, safety=safety.model_dump_json())
+
+    def restart_age(self, version: Version, day: date) -> None:
+        self._tag(version, restored_on=day)
+
+    def roll_back(self, today: date) -> tuple[Version, Version]:
         """Returns the deposed champion and the restored one."""
         champion = self.champion()
         previous = self.version(champion.replaces) if champion else None
         if not champion or not previous:
             raise DiscoError(f"{self.name!r} has no earlier champion to restore.")
         reason = f"Version {champion.number} was promoted, and then rolled back to version {previous.number}."
+        self.restart_age(previous, today)
         self.client.set_registered_model_alias(self.name, CHAMPION, str(previous.number))
         self._tag(champion, reasons=reason, decision="rolled back")
         return champion, previous
 
+    def other_outcome(self, version: Version) -> dict[str, Any]:
+        """The settings of the version's outcome that differ from the config's."""
+        trained = version.outcome or self._recover_outcome(version) or self._outcome
+        return {key: value for key, value in trained.items() if value != self._outcome[key]}
+
+    def _recover_outcome(self, version: Version) -> dict[str, Any] | None:
+        """From the params of the run, or of the logged model, which outlasts it. None if both are gone."""
+        sources: tuple[Callable[[], dict[str, str]], ...] = (
+            lambda: self.client.get_run(version.run_id).data.params,
+            lambda: self.client.get_logged_model(version.source.removeprefix("models:/")).params,
+        )
+        for read_params in sources:
+            with suppress(MlflowException):
+                if params := read_params():
+                    outcome = outcome_settings_of_0_2(params)
+                    self._tag(version, outcome=json.dumps(outcome))
+                    return outcome
+        return None
+
     def profile(self, version: Version) -> Profile:
-        return Profile.model_validate_json(mlflow.artifacts.load_text(f"runs:/{version.run_id}/profile.json"))
+        from disco.model.api import DiscoModel
+
+        if version.number not in self._profiles:
+            with TemporaryDirectory() as folder:
+                self._profiles[version.number] = DiscoModel.load(self.download(version, Path(folder))).profile
+        return self._profiles[version.number]
 
     def download(self, version: Version, folder: Path) -> Path:
         """Returns the saved DiscoModel's folder, somewhere under `folder`."""
-        logged = mlflow.artifacts.download_artifacts(version.source, dst_path=str(folder))
+        # Not by its `source`, which MLflow no longer finds once the experiment is deleted.
+        uri = f"models:/{self.name}/{version.number}"
+        logged = mlflow.artifacts.download_artifacts(uri, dst_path=str(folder))
         return Path(logged) / "artifacts" / "model"
 
     def _aliases(self) -> dict[str, str] | None:

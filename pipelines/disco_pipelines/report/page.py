@@ -9,18 +9,18 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from disco.checks import GateResult
 from disco.config import Config
-from disco.decisions.records import Allocation, Assessment, Decision, Evaluation
+from disco.decisions.records import Allocation, Assessment, Decision
+from disco.decisions.safety import Hold
 from disco.preparation import LeftOut
 from disco.profile import Profile
 from disco_pipelines.report import figures
 from disco_pipelines.report.wording import (
-    HOLD,
     RATIONED_SHARE,
     Units,
-    does_harm,
     number,
     targeted_spend,
     verdict,
+    withheld,
 )
 
 if TYPE_CHECKING:
@@ -37,7 +37,8 @@ def render(
     promoted: bool,
     profile: Profile,
     findings: "Findings",
-    evaluation: Evaluation | None,
+    assessment: Assessment | None,
+    hold: Hold | None,
     decision: Decision | None,
     allocation: Allocation | None,
     gate: GateResult,
@@ -45,7 +46,7 @@ def render(
     warnings: Sequence[str] = (),
 ) -> str:
     """The page describes the model that scored: tonight's challenger if `promoted`, else the champion."""
-    found = _assessment(evaluation, promoted)
+    found = assessment or Assessment(rows=0)
     units = Units(profile.outcome.binary)
     shown = [offer for offer in found.offers if offer.effect.measured.known]
     largest = sorted(shown, key=lambda offer: -offer.effect.measured.value)[:CHARTED_OFFERS]
@@ -75,24 +76,13 @@ def render(
         found=found,
         units=units,
         figures=figures,
-        verdict=verdict(found.policy, allocation, units),
+        hold=hold,
+        verdict=withheld(hold, allocation) if hold else verdict(found.policy, allocation, units),
         rationed_share=RATIONED_SHARE,
         spend=targeted_spend(allocation) if allocation else None,
         charted=[offer for offer in shown if offer.label in {each.label for each in largest}],
         strongest=float(np.abs([cell.predicted for cell in cells]).max(initial=1e-12)),
     )
-
-
-def cautions(evaluation: Evaluation | None, promoted: bool, allocation: Allocation | None) -> tuple[str, ...]:
-    """What the holdout says against tonight's result. Programs that spend on it must see this too."""
-    found = _assessment(evaluation, promoted)
-    faults = tuple(f"The model that scored fails a check. {fault}" for fault in found.faults)
-    return (HOLD, *faults) if does_harm(found.policy, allocation) else faults
-
-
-def _assessment(evaluation: Evaluation | None, promoted: bool) -> Assessment:
-    measured = evaluation and (evaluation.challenger if promoted else evaluation.champion)
-    return measured or Assessment(rows=0)
 
 
 def _percent(share: float) -> str:

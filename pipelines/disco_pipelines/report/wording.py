@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 
 from disco.decisions.records import Allocation, Policy
+from disco.decisions.safety import Hold
 from disco.metrics import Estimate
 
-HOLD = "Hold tonight's list: on held-out users, it did harm."
 RATIONED_SHARE = 0.3  # fixed beforehand: the best point on a noisy curve would flatter the model
 
 
@@ -60,8 +60,15 @@ def targeted_spend(allocation: Allocation) -> float:
     return (allocation.spend - allocation.explored.spend) / users if users else 0
 
 
-def does_harm(policy: Policy | None, allocation: Allocation | None) -> bool:
-    return bool(policy and allocation and policy.targeted.at(targeted_spend(allocation)).high < 0)
+def withheld(hold: Hold, allocation: Allocation | None) -> Verdict:
+    why = f"The model is on hold since {hold.since}, until an evaluation measures a gain. {hold.reason}"
+    if allocation is None:
+        return Verdict("Do not act on tonight's scores.", why)
+    return Verdict(
+        "Tonight's offers are withheld.",
+        f"{why} Only exploration is given, for {number(allocation.spend)} "
+        f"of a budget of {number(allocation.total)}.",
+    )
 
 
 def verdict(policy: Policy | None, allocation: Allocation | None, units: Units) -> Verdict:
@@ -108,7 +115,7 @@ def _on_the_list(policy: Policy | None, allocation: Allocation, units: Units) ->
         return Verdict(order, "Tonight's holdout could not measure what this spend gains.")
     doubt = "" if gain.low > 0 else ", which is not measurably better than giving nothing"
     return Verdict(
-        HOLD if does_harm(policy, allocation) else order,
+        order,
         f"On held-out users, targeting at this spend gained {units.claim(gain)}{doubt}. "
         f"It {_against(policy.advantage.at(spend), 'spending the same at random', units)}.",
     )

@@ -48,7 +48,7 @@ def _findings(manifest: Manifest) -> Iterator[str]:
     if findings["layer3"] == "learned":
         yield "Counterfactuals: trait and luck were told apart from users' repeated exposures."
     else:
-        yield "Counterfactuals: the data cannot tell trait from luck, so use the all_luck to all_trait range."
+        yield "Counterfactuals: the data cannot tell trait from luck, so they rest on an assumption."
     if budget := manifest.budget:
         yield (
             f"The assignments are expected to cost {budget['spend']:,.0f} of {budget['total']:,.0f}, "
