@@ -32,8 +32,12 @@ class Budget(Section):
         binary_outcome = exposures.events is None or exposures.events.measure == "any"
         return self._faults((control, *(offers or self.cost.keys() - {control})), binary_outcome)
 
-    def check(self, arms: Sequence[str], *, binary_outcome: bool) -> None:
-        """Refuses a budget that does not fit the data, whose `arms` start with the control."""
+    def check(self, arms: Sequence[str], *, binary_outcome: bool, uncompared: Collection[str] = ()) -> None:
+        """Refuses a budget that does not fit the data, whose `arms` start with the control.
+
+        `uncompared` arms are in the logs, but cannot be scored. They may have a cost, and need none.
+        """
+        arms = (*arms, *(arm for arm in uncompared if arm in self.cost))
         if faults := list(self._faults(arms, binary_outcome)):
             raise ConfigError("\n".join(faults))
 

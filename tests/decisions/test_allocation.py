@@ -212,6 +212,11 @@ def test_a_budget_that_does_not_fit_the_data_is_refused(budget, message):
         Budget(total=1, **budget).check(ARMS, binary_outcome=False)
 
 
+@pytest.mark.parametrize("cost", [COST, COST | {"apology": 9}])
+def test_an_arm_that_cannot_be_compared_may_have_a_cost_and_needs_none(cost):
+    Budget(total=1, cost=cost).check(ARMS, binary_outcome=True, uncompared=["apology"])
+
+
 @pytest.mark.parametrize("budget", [{"cost": {"small": -1}}, {"cost": COST, "paid_on_outcome": ["other"]}])
 def test_a_budget_that_makes_no_sense_is_refused(budget):
     with pytest.raises(ValidationError):

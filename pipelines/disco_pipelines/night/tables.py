@@ -65,7 +65,9 @@ def gate(night: Night) -> GateResult:
         raise _refusal(night, result)
     if night.config.budget and prepared.profile and not result.training_faults:
         profile = prepared.profile
-        night.config.budget.check(profile.treatment.arms, binary_outcome=profile.outcome.binary)
+        night.config.budget.check(
+            profile.treatment.arms, binary_outcome=profile.outcome.binary, uncompared=prepared.uncompared_arms
+        )
     return result
 
 
