@@ -25,7 +25,7 @@ spec:
             fsGroupChangePolicy: OnRootMismatch
           containers:
             - name: head
-              image: &image discomodel:0.2.0
+              image: &image discomodel:0.3.0
               envFrom: &credentials
                 - secretRef:
                     name: disco-credentials  # such as MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD

@@ -92,7 +92,9 @@ class Evaluator(Generic[Model]):
             new = challenger.pair(self.assessors["challenger"].arms.index(offer))
             old = champion.pair(position)
             sums["tally", offer] = new.tally_offer(0, 1, amount=2 * (new.uplift - old.uplift))
-            sums["squares", offer] = np.bincount(new.group, old.uplift**2 - new.uplift**2, GROUPS)
+            squares = new.importance * (old.uplift**2 - new.uplift**2)
+            sums["squares", offer] = np.bincount(new.group, squares, GROUPS)
+            sums["rows", offer] = np.bincount(new.group, new.importance, GROUPS)
         return sums | {"rows": np.bincount(challenger.group, minlength=GROUPS)}
 
     def _compare(self, sums: Sums, robust: bool) -> Comparison:
@@ -102,8 +104,8 @@ class Evaluator(Generic[Model]):
         for offer in offers:
             gains = sums["tally", offer].measure(robust=robust)
             if gains.effect().known:
-                squares = replicates(sums["squares", offer], present) / replicates(sums["rows"], present)
-                falls[offer] = gains.gain[:, 0] + squares
+                squares, rows = (replicates(sums[name, offer], present) for name in ("squares", "rows"))
+                falls[offer] = gains.gain[:, 0] + squares / rows
         new, old = (set(model.profile.treatment.arms[1:]) for model in self.models.values())
         return Comparison(
             offers=tuple(falls),

@@ -1,6 +1,7 @@
 """Evaluation compares arms within the periods in which they ran side by side."""
 
 import numpy as np
+import pyarrow.compute as pc
 import pytest
 
 from disco import columns
@@ -45,3 +46,11 @@ def test_offers_that_never_ran_together_are_each_measured_and_so_is_their_mix(lo
         assert offer.effect.measured.error < 0.006
     assert near(found.policy.targeted.at(0.6), true_policy_value(model, 0.6))
     assert not found.faults
+
+
+def test_two_models_are_compared_on_the_users_of_the_periods_with_a_contrast():
+    table, model = holdout([(1, 0, 0), (0.4, 0.3, 0.3)])
+    # Users of the first week alone are new, and the champion is wrong only about them.
+    table = table.append_column("new", pc.equal(table[columns.TIME], 0))
+    champion = Formula(lambda rows: truth(rows) + np.outer(rows["new"], [0, 0.2, 0.2]), model.profile)
+    assert evaluated(table, model, champion).comparison.improvement.value == pytest.approx(0)
