@@ -18,7 +18,7 @@ from scipy.optimize import minimize_scalar
 
 from benchmarks.memory import gigabytes
 from disco.config import Config
-from disco.profile import Treatment
+from disco.data.profile import Treatment
 from disco_pipelines.engines import ray_session
 
 COST = {"small": 2.0, "medium": 3.0, "large": 5.0}
@@ -67,7 +67,7 @@ def main(users: int) -> None:
     )
     treatment = Treatment(columns=("coupon",), arms=("none", *COST))
     with TemporaryDirectory() as scratch, ray_session(config.ray):
-        from disco_pipelines.allocation import allocate
+        from disco_pipelines.distributed.allocation_job import allocate
 
         scores = Path(scratch, "scores")
         write_scores(scores, users)

@@ -15,15 +15,15 @@ from pyspark.sql import SparkSession
 
 from benchmarks.night import write_tables
 from benchmarks.reporting import seconds
-from disco import columns
 from disco.config import Config, load_config
-from disco.drift import measure_drift
-from disco.preparation import Preparation
-from disco.spark_text import in_sample
-from disco_jobs.prepare import prepare
+from disco.data import columns
+from disco.data.drift import measure_drift
+from disco.data.preparation import Preparation
+from disco.data.spark_text import in_sample
+from disco_jobs.prepared_tables import prepare
 from disco_jobs.session import spark_session
-from disco_validation.features import check_balance, check_leaks
-from disco_validation.gate import validate
+from disco_validation.all_checks import validate
+from disco_validation.checks.leaks_and_balance import check_balance, check_leaks
 
 
 def by_hand(spark: SparkSession, config: Config, folder: Path, preparation: Preparation) -> list[object]:

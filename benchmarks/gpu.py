@@ -15,12 +15,13 @@ import torch
 
 from benchmarks.accuracy import TEST_SEED
 from benchmarks.reporting import markdown, rmse, seconds
-from disco import DiscoModel, columns
+from disco import DiscoModel
 from disco.config import ModelSettings, Train
-from disco.config.engines import Ray
-from disco.model import frames, scoring
-from disco.model.training import train
-from disco.profile import Profile
+from disco.config.runtime import Ray
+from disco.data import columns, frames
+from disco.data.profile import Profile
+from disco.model.inference import scoring
+from disco.model.training.prepared import train
 from disco.simulate import paper
 from disco_pipelines.engines import ray_session
 
@@ -41,7 +42,7 @@ def in_process(rows: pd.DataFrame, profile: Profile, device: str) -> tuple[Disco
 
 
 def on_ray_train(rows: pd.DataFrame, profile: Profile, workers: int) -> tuple[DiscoModel, float]:
-    from disco_pipelines.training import TrainingJob
+    from disco_pipelines.distributed.training_job import TrainingJob
 
     with TemporaryDirectory() as folder:
         rows.assign(**{columns.HOLDOUT: False, columns.USER_ID: 0}).to_parquet(Path(folder, "rows.parquet"))
@@ -71,7 +72,7 @@ def main() -> None:
     roles = frames.Roles(world.features, (), ["arm"], 0, None, "outcome", None, None, None)
     rows, profile, _ = frames.prepare(world.frame, roles)
 
-    with patch("disco.model.loop.replayable", lambda work, _: work):
+    with patch("disco.model.training.loop.replayable", lambda work, _: work):
         fits = {"Eager": in_process(rows, profile, device)}
     fits["Default"] = in_process(rows, profile, device)
     with ray_session(Ray()):

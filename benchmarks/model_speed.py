@@ -19,7 +19,7 @@ import pandas as pd
 from benchmarks.accuracy import METHODS, TEST_SEED, learner
 from benchmarks.reporting import markdown, rmse, seconds
 from disco import DiscoModel
-from disco.config.engines import Ray
+from disco.config.runtime import Ray
 from disco.simulate import paper, worlds
 from disco.simulate.experiment import Experiment, assemble
 from disco_pipelines.engines import quiet_engines

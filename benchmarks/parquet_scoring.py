@@ -18,8 +18,9 @@ import torch
 
 from benchmarks.peers import PEERS, Peer
 from benchmarks.reporting import markdown, seconds
-from disco import DiscoModel, columns
-from disco.config.engines import Ray
+from disco import DiscoModel
+from disco.config.runtime import Ray
+from disco.data import columns
 from disco.simulate import paper
 from disco_pipelines.engines import ray_session
 
@@ -37,8 +38,8 @@ def write_population(folder: Path, users: int) -> None:
 
 
 def measure(folder: Path, users: int, peer_name: str) -> pd.Series:
-    from disco_pipelines.batches import map_parquet
-    from disco_pipelines.scoring import Scorer
+    from disco_pipelines.distributed.batches import map_parquet
+    from disco_pipelines.distributed.scoring_job import Scorer
 
     source, target, world = folder / "population", folder / "scores", paper.figure_3(100_000)
     write_population(source, users)

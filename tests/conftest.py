@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from disco.config.engines import Ray
+from disco.config.runtime import Ray
 from disco_pipelines.engines import quiet_engines, ray_session
 
 quiet_engines(Ray())  # before any test module imports an engine

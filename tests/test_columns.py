@@ -1,6 +1,6 @@
 import pytest
 
-from disco.columns import suffixes
+from disco.data.columns import suffixes
 
 
 @pytest.mark.parametrize(

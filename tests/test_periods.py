@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from disco import columns
-from disco.periods import compared_rows, count_by_hour, find_periods
-from disco.profile import Treatment
-from disco.weights import Weights
+from disco.data import columns
+from disco.data.periods import compared_rows, count_by_hour, find_periods
+from disco.data.profile import Treatment
+from disco.data.weights import Weights
 
 ARMS = ("none", "small")
 

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from disco.twins import twin_sets
+from disco.data.twins import twin_sets
 
 
 def customers(levels):

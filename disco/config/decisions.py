@@ -7,8 +7,8 @@ from pydantic import Field, NonNegativeFloat, model_validator
 
 from disco.config.section import Section
 from disco.config.tables import CONTROL, Exposures
+from disco.data.labels import label_of
 from disco.errors import ConfigError
-from disco.labels import label_of
 
 
 class Budget(Section):

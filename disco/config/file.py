@@ -8,14 +8,15 @@ from typing import Any, Self
 
 from pydantic import Field, ValidationError, model_validator
 
-from disco import columns, limits
+from disco import limits
 from disco.config.decisions import Budget, Promotion
-from disco.config.engines import Mlflow, Ray, Score, Spark, Train
 from disco.config.gate import Gate
-from disco.config.learning import ModelSettings
+from disco.config.model import ModelSettings
+from disco.config.runtime import Mlflow, Ray, Score, Spark, Train
 from disco.config.section import Section
 from disco.config.tables import Dose, Exposures, Source
 from disco.config.users import Users
+from disco.data import columns
 from disco.errors import ConfigError
 
 BLANK = "FILL IN"  # what `disco init` writes where it cannot tell

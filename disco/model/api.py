@@ -11,17 +11,19 @@ import torch
 from scipy.special import ndtri
 from torch import Tensor
 
-from disco.config.learning import ModelSettings
+from disco.config.model import ModelSettings
+from disco.data import frames
+from disco.data.labels import label_of
+from disco.data.profile import Profile
 from disco.errors import ConfigError, DataError
-from disco.labels import label_of
-from disco.model import causation, frames, scoring, storage
-from disco.model.encoding import Table
+from disco.model import storage
 from disco.model.findings import Findings
-from disco.model.fitting import fit_predictor
-from disco.model.networks import TRAITS
-from disco.model.posterior import Posterior
-from disco.model.predictor import Predictor
-from disco.profile import Profile
+from disco.model.inference import causation, scoring
+from disco.model.inference.posterior import Posterior
+from disco.model.nn.encoding import Table
+from disco.model.nn.networks import TRAITS
+from disco.model.nn.predictor import Predictor
+from disco.model.training.phases import fit_predictor
 
 Reduction = Literal["expectation", "naive", "mode", "sample", "all_luck", "all_trait"]
 

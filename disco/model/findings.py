@@ -5,11 +5,11 @@ from typing import Literal
 import torch
 from pydantic import BaseModel
 
-from disco.model import ranks
-from disco.model.examples import Examples
-from disco.model.families import Kind
-from disco.model.posterior import Evidence, Posterior
-from disco.model.predictor import Predictor
+from disco.model.inference.posterior import Evidence, Posterior
+from disco.model.nn.predictor import Predictor
+from disco.model.outcomes.family import Kind
+from disco.model.training import workers
+from disco.model.training.examples import Examples
 
 CARRY_ROWS = 8192
 
@@ -29,7 +29,7 @@ def carry(predictor: Predictor, examples: Examples) -> float:
     posterior = Posterior(predictor, Evidence(examples.values[rows].T, has_x, now.treated, now.outcome))
     expected = posterior.factual.mean
     surprise = (now.outcome - expected).double()
-    repeated, total = ranks.total(
+    repeated, total = workers.total(
         torch.stack([surprise @ (posterior.rerun(now.treated) - expected).double(), surprise @ surprise])
     )
     return float((repeated / total).nan_to_num())

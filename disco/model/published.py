@@ -5,14 +5,14 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from disco import columns
-from disco.labels import as_numbers
-from disco.model import scoring
+from disco.data import columns
+from disco.data.labels import as_numbers
 from disco.model.api import DiscoModel
-from disco.model.encoding import Table
-from disco.model.examples import read_treatment
-from disco.model.posterior import Evidence, Posterior
-from disco.model.predictor import Treated
+from disco.model.inference import scoring
+from disco.model.inference.posterior import Evidence, Posterior
+from disco.model.nn.encoding import Table
+from disco.model.nn.predictor import Treated
+from disco.model.training.examples import read_treatment
 
 
 def score_columns(model: DiscoModel, table: Table) -> dict[str, np.ndarray]:

@@ -9,10 +9,10 @@ from pydantic import BaseModel
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
-from disco.config.learning import ModelSettings
+from disco.config.model import ModelSettings
 from disco.errors import DataError
 from disco.model.findings import Findings
-from disco.model.predictor import Blueprint, Predictor
+from disco.model.nn.predictor import Blueprint, Predictor
 
 FORMAT_VERSION = 3  # format 2 lacks periods and the outcome's usual range, and format 1 also a shortcut
 DESCRIPTION = "model.json"

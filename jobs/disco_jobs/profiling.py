@@ -7,15 +7,13 @@ import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from disco import columns, periods
 from disco.config import Config
-from disco.drift import follows_calendar
-from disco.errors import DataError
-from disco.labels import label_of
-from disco.limits import MAX_ARMS, MIN_ROWS_PER_ARM
-from disco.periods import Period, uncompared_offers
-from disco.preparation import Reason
-from disco.profile import (
+from disco.data import columns, periods
+from disco.data.drift import follows_calendar
+from disco.data.labels import label_of
+from disco.data.periods import Period, uncompared_offers
+from disco.data.preparation import Reason
+from disco.data.profile import (
     FREAK_ROWS,
     Profile,
     Treatment,
@@ -23,7 +21,9 @@ from disco.profile import (
     describe_numbers,
     describe_outcome,
 )
-from disco.spark_text import in_sample
+from disco.data.spark_text import in_sample
+from disco.errors import DataError
+from disco.limits import MAX_ARMS, MIN_ROWS_PER_ARM
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def count_rows(logged: DataFrame, config: Config) -> Counts:
 
 
 def _find_periods(exposures: DataFrame, config: Config) -> tuple[Period, ...]:
-    """From the Spark form of `disco.periods.count_by_hour`."""
+    """From the Spark form of `disco.data.periods.count_by_hour`."""
     hour = F.floor(F.col(columns.TIME) * periods.HOURS_A_DAY)
     arm = F.coalesce(columns.ARM, F.lit(periods.OTHER_DOSE if config.offers else None))
     weight = F.try_divide(F.lit(1.0), F.col(columns.PROPENSITY))

@@ -15,7 +15,7 @@ from pyspark.sql import SparkSession
 
 from disco.config import Config
 from disco.errors import DiscoError
-from disco_jobs.files import data_files
+from disco_jobs.reading.files import data_files
 
 OLDEST_JAVA = 17
 # Settings that take effect only on the JVM's command line, which anyone on the machine can read.

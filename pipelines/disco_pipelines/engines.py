@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from disco.config.engines import Ray
+from disco.config.runtime import Ray
 
 # The libraries read these when they are imported.
 EVERYWHERE = {

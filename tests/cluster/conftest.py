@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from disco_pipelines.demo import write_demo
+from disco_pipelines.cli.demo import write_demo
 from tests.cluster.scheduler import AIRFLOW, Airflow
 from tests.cluster.services import Cluster, running_cluster
 from tests.pipeline.driving import FIRST_NIGHT, USERS, Project

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 from scipy import optimize, sparse
 
+from disco.allocation import knapsack
 from disco.config.decisions import Budget
-from disco.decisions import knapsack
+from disco.data.profile import Treatment
 from disco.errors import ConfigError, DiscoError
-from disco.profile import Treatment
 from tests.decisions.world import ARMS, TONIGHT, allocated, config_with, people, scores_of, truth
 
 COST = {"small": 2, "large": 5}

@@ -8,12 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
-from disco import columns, metrics
+from disco import metrics
 from disco.config.decisions import Budget
-from disco.decisions.cells import Segments
-from disco.decisions.evaluation import Evaluator
-from disco.decisions.records import Evaluation
-from disco.profile import describe_features
+from disco.data import columns
+from disco.data.profile import describe_features
+from disco.evaluation.bins import Segments
+from disco.evaluation.evaluator import Evaluator
+from disco.evaluation.records import Evaluation
 from tests.decisions.world import (
     Formula,
     blurred,

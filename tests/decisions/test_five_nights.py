@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from disco import columns
-from disco.decisions.promotion import decide
+from disco.data import columns
+from disco.evaluation.promotion import decide
 from disco_pipelines.report.wording import targeted_spend
 from tests.decisions.world import (
     ARMS,

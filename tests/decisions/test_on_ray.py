@@ -6,10 +6,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from disco import DiscoModel, columns
+from disco import DiscoModel
+from disco.data import columns
 from disco.model.published import next_outcome_forecasts
-from disco_pipelines.allocation import allocate
-from disco_pipelines.evaluation import evaluate
+from disco_pipelines.distributed.allocation_job import allocate
+from disco_pipelines.distributed.evaluation_job import evaluate
 from tests.decisions.world import (
     PROFILE,
     TONIGHT,

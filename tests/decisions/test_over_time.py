@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow.compute as pc
 import pytest
 
-from disco import columns
 from disco.config.decisions import Budget
-from disco.periods import count_by_hour, find_periods
+from disco.data import columns
+from disco.data.periods import count_by_hour, find_periods
 from tests.decisions.test_evaluation import BUDGET, TRUE_EFFECTS, near, true_policy_value
 from tests.decisions.world import ARMS, PROFILE, Formula, evaluated, people, prepared, truth
 

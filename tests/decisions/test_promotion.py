@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from disco.config.decisions import Promotion
-from disco.decisions.promotion import decide
-from disco.decisions.safety import Hold
-from disco.profile import Categorical
+from disco.data.profile import Categorical
+from disco.evaluation.promotion import decide
+from disco.evaluation.safety import Hold
 from tests.decisions.world import (
     PROFILE,
     TONIGHT,

@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from disco import columns
-from disco.checks import Check, GateResult
-from disco.decisions.promotion import decide
-from disco.decisions.safety import Hold
-from disco.drift import Drift
-from disco.preparation import LeftOut
+from disco.data import columns
+from disco.data.drift import Drift
+from disco.data.gate_result import Check, GateResult
+from disco.data.preparation import LeftOut
+from disco.evaluation.promotion import decide
+from disco.evaluation.safety import Hold
 from disco_pipelines.report import render, uplift_figures
 from tests.decisions.world import (
     PROFILE,

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from disco.config.decisions import Budget
-from disco.decisions.safety import Safety, inherited, review_holdout, spend_per_user
+from disco.evaluation.safety import Safety, inherited, review_holdout, spend_per_user
 from disco_pipelines.report.wording import targeted_spend
 from tests.decisions.world import (
     TONIGHT,

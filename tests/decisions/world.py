@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from disco import columns
+from disco.allocation.assignments import Assigner
+from disco.allocation.knapsack import solve
 from disco.config import Config
-from disco.decisions.assignments import Assigner
-from disco.decisions.evaluation import Evaluator, merge
-from disco.decisions.knapsack import solve
-from disco.profile import Profile, Treatment, describe_features, describe_outcome
+from disco.data import columns
+from disco.data.profile import Profile, Treatment, describe_features, describe_outcome
+from disco.evaluation.evaluator import Evaluator, merge
 
 ARMS = ("none", "small", "large")
 FEATURES = ("need", "habit", "noise", "city")

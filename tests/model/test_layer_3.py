@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from disco import DiscoModel
-from disco.model.causation import tian_pearl
+from disco.model.inference.causation import tian_pearl
 from disco.simulate import paper, worlds
 
 

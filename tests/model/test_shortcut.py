@@ -10,7 +10,8 @@ import pandas as pd
 import pytest
 import torch
 
-from disco.model import compression, scoring
+from disco.model.inference import scoring
+from disco.model.training import distillation
 
 
 @torch.no_grad()
@@ -54,7 +55,7 @@ def test_it_serves_many_arms(fit, users, random):
 def test_the_ensemble_scores_when_no_shortcut_is_true_enough(fit, users, monkeypatch):
     frame = users(1_000).assign(y=lambda rows: rows["x1"].abs() * rows["t"])
     short = fit(frame, max_steps=60)
-    monkeypatch.setattr(compression, "TOLERANCE", 0)
+    monkeypatch.setattr(distillation, "TOLERANCE", 0)
     whole = fit(frame, max_steps=60)
     assert short.predictor.shortcut is not None
     assert whole.predictor.shortcut is None

@@ -10,10 +10,11 @@ from torch import distributed, multiprocessing
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from disco import DiscoModel
-from disco.config.learning import ModelSettings
-from disco.model import frames, loop
+from disco.config.model import ModelSettings
+from disco.data import frames
 from disco.model.api import Reduction
-from disco.model.training import train
+from disco.model.training import loop
+from disco.model.training.prepared import train
 from disco.simulate import worlds
 from tests.model.pretend_card import pretend_card
 

@@ -1,6 +1,6 @@
 import pytest
 
-from disco_pipelines.demo import write_demo
+from disco_pipelines.cli.demo import write_demo
 from tests.pipeline.driving import FIRST_NIGHT, LAST_NIGHT, USERS, Project
 
 

@@ -3,8 +3,8 @@ import pytest
 from disco.config import load_config
 from disco.errors import ConfigError
 from disco_jobs.session import spark_session
-from disco_pipelines.demo import CONFIG
-from disco_pipelines.night.inputs import catalog_digest
+from disco_pipelines.cli.demo import CONFIG
+from disco_pipelines.night.input_digests import catalog_digest
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ import pytest
 
 from disco.config import load_config
 from disco.errors import ConfigError
-from disco_pipelines.demo import CONFIG, write_demo
+from disco_pipelines.cli.demo import CONFIG, write_demo
 from disco_pipelines.night.context import today
 from tests.pipeline.driving import DISCO, run
 

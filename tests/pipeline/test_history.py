@@ -8,16 +8,16 @@ import pandas as pd
 import pytest
 from rich.console import Console
 
-from disco import columns
 from disco.config import load_config
-from disco.decisions.records import Assessment, Decision
-from disco.decisions.safety import Hold, Safety
-from disco_pipelines.demo import write_demo
+from disco.data import columns
+from disco.evaluation.records import Assessment, Decision
+from disco.evaluation.safety import Hold, Safety
+from disco_pipelines.cli.demo import write_demo
+from disco_pipelines.cli.display import Display
 from disco_pipelines.night.challenger import champion_age, opponent
 from disco_pipelines.night.champion import scoring_model
 from disco_pipelines.night.context import Night, today
-from disco_pipelines.night.safety import stored_safety, update_safety
-from disco_pipelines.terminal.display import Display
+from disco_pipelines.night.verdicts import stored_safety, update_safety
 
 
 @pytest.fixture(scope="module")

@@ -10,17 +10,17 @@ from rich.console import Console
 
 from disco.config import load_config
 from disco.errors import ConfigError
-from disco_pipelines.demo import write_demo
+from disco_pipelines.cli.demo import write_demo
+from disco_pipelines.cli.display import Display
 from disco_pipelines.night import publishing
 from disco_pipelines.night.commands import open_night
 from disco_pipelines.night.context import Night, today
 from disco_pipelines.night.ownership import check_owner
-from disco_pipelines.night.safety import HARM_WARNING_OF_0_2, stored_safety
+from disco_pipelines.night.verdicts import HARM_WARNING_OF_0_2, stored_safety
 from disco_pipelines.night.workspace import write_record
 from disco_pipelines.registry.outcome import outcome_settings, outcome_settings_of_0_2
 from disco_pipelines.registry.tracking import Run
 from disco_pipelines.registry.versions import Registry
-from disco_pipelines.terminal.display import Display
 from tests.pipeline.driving import DISCO, FIRST_NIGHT, Project, restored_from_backup, run, succeeds
 
 LOAD_CHAMPION = """

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from disco_pipelines.cli.display import engine_output_to
 from disco_pipelines.night.status import explain
 from disco_pipelines.redaction import redact
-from disco_pipelines.terminal.display import engine_output_to
 
 
 @pytest.mark.parametrize(

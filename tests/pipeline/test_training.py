@@ -4,12 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from disco import DiscoModel, columns
+from disco import DiscoModel
 from disco.config import load_config
-from disco.preparation import Preparation
+from disco.data import columns
+from disco.data.preparation import Preparation
 from disco.simulate.platform import true_uplift
-from disco_pipelines.scoring_device import gpus_are_faster
-from disco_pipelines.training import ROUNDS_PER_CHECKPOINT, TrainingJob, worker_of
+from disco_pipelines.distributed.scoring_device import gpus_are_faster
+from disco_pipelines.distributed.training_job import ROUNDS_PER_CHECKPOINT, TrainingJob, worker_of
 from tests.pipeline.driving import FIRST_NIGHT, Project
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from disco.config import Config
-from disco_jobs.prepare import prepare
-from disco_validation.gate import validate
+from disco_jobs.prepared_tables import prepare
+from disco_validation.all_checks import validate
 
 AS_OF = date(2026, 3, 31)
 COLUMNS = {"treatment": "coupon", "control": "none", "outcome": "retained", "user_id": "user_id"}

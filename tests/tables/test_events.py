@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from disco.preparation import Reason
-from disco_jobs.coverage import find_holes
-from disco_jobs.events import summarise_events
-from disco_validation.events import check_event_ids
+from disco.data.preparation import Reason
+from disco_jobs.joins.event_holes import find_holes
+from disco_jobs.joins.events import summarise_events
+from disco_validation.checks.event_coverage import check_event_ids
 from tests.tables.nights import day, experiment
 
 DAYS = np.arange(140)

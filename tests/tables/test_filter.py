@@ -4,10 +4,10 @@ import pandas as pd
 import pytest
 from pydantic import ValidationError
 
-from disco import columns
 from disco.config.tables import Source
+from disco.data import columns
 from disco.errors import ConfigError
-from disco_jobs.inputs import read_inputs
+from disco_jobs.reading.inputs import read_inputs
 from tests.tables.nights import config_for, day, experiment
 
 ROWS = experiment(6).assign(

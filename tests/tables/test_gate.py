@@ -5,12 +5,12 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from disco import columns
 from disco.config import Gate
+from disco.data import columns
+from disco.data.preparation import Reason
 from disco.limits import MAX_CATEGORY_LEVELS
-from disco.preparation import Reason
-from disco_validation.experiment import check_levels
-from disco_validation.shares import check_arm_shares
+from disco_validation.checks.arm_shares import check_arm_shares
+from disco_validation.checks.experiment import check_levels
 from tests.tables.nights import day, experiment
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from disco.leaks import leak
+from disco.data.leaks import leak
 
 
 @pytest.mark.parametrize(("rows", "rate"), [(20_000, 0.1), (20_000, 0.004), (1_000, 0.3), (5_000, 0.8)])

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from disco.model import frames
+from disco.data import frames
 from tests.tables.nights import day, experiment
 
 ARMS = np.array(["none", "small", "large"])

@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from disco.data.doses import nearest_offer
+from disco.data.labels import label_of
+from disco.data.profile import describe_features
+from disco.data.twins import twin_sets
 from disco.errors import DataError
-from disco.labels import label_of
 from disco.limits import MAX_ARMS
-from disco.offers import nearest_offer
-from disco.profile import describe_features
-from disco.twins import twin_sets
 from tests.tables.nights import assert_same_tables, experiment
 
 

@@ -15,11 +15,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyspark.sql import functions as F
 
-from disco import columns
+from disco.data import columns
 from disco.errors import ConfigError, DataError
-from disco_jobs import spelling
-from disco_jobs.files import data_files
-from disco_jobs.inputs import read_inputs
+from disco_jobs.reading import parsing
+from disco_jobs.reading.files import data_files
+from disco_jobs.reading.inputs import read_inputs
 from tests.tables.nights import assert_same_tables, config_for, experiment
 
 ROWS = experiment(60)
@@ -323,9 +323,9 @@ def spelled(spark, texts, reading):
 def test_numbers_read_as_python_reads_them(spark, numbers, form):
     texts = [form.format(number) for number in numbers]
     expected = [float(text.replace(",", "")) for text in texts]
-    assert spelled(spark, texts, lambda text: spelling.number(text, ".")) == expected
+    assert spelled(spark, texts, lambda text: parsing.number(text, ".")) == expected
     swapped = [re.sub("^-", "\u2212", text).translate(str.maketrans(".,", ",.")) for text in texts]
-    assert spelled(spark, swapped, lambda text: spelling.number(text, ",")) == expected
+    assert spelled(spark, swapped, lambda text: parsing.number(text, ",")) == expected
 
 
 def test_every_spelling_of_a_date_is_the_same_day_and_a_fragment_is_none(spark):
@@ -340,5 +340,5 @@ def test_every_spelling_of_a_date_is_the_same_day_and_a_fragment_is_none(spark):
     ]
     same += ["2026-01-31T01:00:00+01:00", "2026-01-31 00:00:00 UTC", "1769817600", "1769817600000"]
     fragments = ["2026", "2026-01", "10:30", "31/1/26", "soon"]
-    found = spelled(spark, same + fragments, lambda text: spelling.days(spelling.timestamp(text, False)))
+    found = spelled(spark, same + fragments, lambda text: parsing.days(parsing.timestamp(text, False)))
     assert found == [np.datetime64("2026-01-31").astype(int)] * len(same) + [None] * len(fragments)

@@ -6,7 +6,7 @@ import pytest
 
 from disco.config import Gate
 from disco.errors import ConfigError
-from disco_jobs.snapshots import read_series
+from disco_jobs.joins.snapshots import read_series
 from tests.tables.nights import day, experiment
 
 USERS = np.arange(1000)

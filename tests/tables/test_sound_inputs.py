@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from disco.preparation import Reason
+from disco.data.preparation import Reason
 from tests.tables.nights import AS_OF
 
 pytestmark = pytest.mark.slow

@@ -11,9 +11,9 @@ import pytest
 
 from disco.config import load_config
 from disco.errors import ConfigError
-from disco_jobs.prepare import prepare
-from disco_jobs.starter import starter_config
-from disco_validation.gate import validate
+from disco_jobs.prepared_tables import prepare
+from disco_jobs.starter.template import starter_config
+from disco_validation.all_checks import validate
 from tests.tables.nights import AS_OF, day, experiment
 
 

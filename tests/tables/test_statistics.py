@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from disco import columns
-from disco.drift import change_of_units, measure_drift
-from disco.profile import Treatment, describe_levels, describe_numbers
-from disco_validation.features import check_balance, check_leaks
+from disco.data import columns
+from disco.data.drift import change_of_units, measure_drift
+from disco.data.profile import Treatment, describe_levels, describe_numbers
+from disco_validation.checks.leaks_and_balance import check_balance, check_leaks
 from tests.tables.nights import config_for
 
 ROWS = 20_000

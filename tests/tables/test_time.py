@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from disco.data.preparation import Reason
 from disco.errors import DataError
-from disco.preparation import Reason
 from tests.tables.nights import AS_OF, assert_same_tables, day, experiment
 
 WEEK = pd.Timedelta(days=7)

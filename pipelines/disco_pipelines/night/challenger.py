@@ -6,14 +6,14 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from disco.decisions.promotion import decide
-from disco.decisions.records import Decision, Evaluation
-from disco.decisions.safety import inherited
 from disco.errors import ConfigError, DiscoError
+from disco.evaluation.promotion import decide
+from disco.evaluation.records import Decision, Evaluation
+from disco.evaluation.safety import inherited
 from disco_pipelines.night.context import Night
-from disco_pipelines.night.safety import stored_safety, update_safety
 from disco_pipelines.night.status import explain
 from disco_pipelines.night.tables import prepare, validate
+from disco_pipelines.night.verdicts import stored_safety, update_safety
 from disco_pipelines.night.workspace import once, read_record, write_record
 from disco_pipelines.registry.versions import Version
 
@@ -52,8 +52,8 @@ def train(night: Night) -> Version:
         return challenger
     profile, prepared = validate(night), prepare(night)
     with _attempt(night, "train"), night.display.stage("train") as line:
+        from disco_pipelines.distributed.training_job import TrainingJob
         from disco_pipelines.registry.packaging import log_model
-        from disco_pipelines.training import TrainingJob
 
         night.start_ray()
         folder = night.folder("train", night.model_fingerprint)
@@ -89,9 +89,9 @@ def evaluate(night: Night) -> Evaluation:
 
     def work(_: Path) -> Evaluation:
         with _attempt(night, "evaluate"), night.display.stage("evaluate") as line:
-            from disco_pipelines.evaluation import evaluate as evaluate_models
+            from disco_pipelines.distributed.evaluation_job import evaluate as evaluate_models
+            from disco_pipelines.distributed.scoring_job import load_model
             from disco_pipelines.report import uplift_figures
-            from disco_pipelines.scoring import load_model
 
             night.start_ray()
             evaluation = evaluate_models(

@@ -2,13 +2,13 @@
 
 import json
 
-from disco.decisions.records import Assessment
-from disco.decisions.safety import Hold
 from disco.errors import DiscoError
+from disco.evaluation.records import Assessment
+from disco.evaluation.safety import Hold
 from disco_pipelines.night import challenger as judging
 from disco_pipelines.night.context import Night
-from disco_pipelines.night.safety import measure_alone, stored_safety, update_safety
 from disco_pipelines.night.tables import gate
+from disco_pipelines.night.verdicts import measure_alone, stored_safety, update_safety
 from disco_pipelines.registry.versions import Version
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from disco.config import Config
 from disco.errors import ConfigError, DiscoError
+from disco_pipelines.cli.display import engine_output_to
 from disco_pipelines.night import challenger, results, tables
 from disco_pipelines.night.champion import describe_hold
 from disco_pipelines.night.context import Night, today
@@ -15,7 +16,6 @@ from disco_pipelines.night.disk import full_disk_message
 from disco_pipelines.night.ownership import owned
 from disco_pipelines.night.publishing import Manifest
 from disco_pipelines.night.status import explain, recorded
-from disco_pipelines.terminal.display import engine_output_to
 
 STAGES: dict[str, Callable[..., object]] = {
     "prepare": tables.prepare,

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from disco.config import Config
+from disco_pipelines.cli.display import Display
 from disco_pipelines.engines import ray_session
 from disco_pipelines.night import publishing
-from disco_pipelines.night.inputs import catalog_digest, files_digest
+from disco_pipelines.night.input_digests import catalog_digest, files_digest
 from disco_pipelines.night.workspace import RECORD, digest, fresh_folder
 from disco_pipelines.registry.tracking import Run
 from disco_pipelines.registry.versions import Registry, Version
-from disco_pipelines.terminal.display import Display
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession

@@ -9,7 +9,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from disco.decisions.safety import Hold
+from disco.evaluation.safety import Hold
 from disco_pipelines.night.workspace import fresh_folder, read_record, write_record
 
 REPORT, MANIFEST, LATEST = "report.html", "night.json", "latest.json"

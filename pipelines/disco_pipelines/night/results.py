@@ -4,9 +4,9 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from disco.columns import suffixes
-from disco.decisions.records import Allocation
-from disco.decisions.safety import Hold
+from disco.data.columns import suffixes
+from disco.evaluation.records import Allocation
+from disco.evaluation.safety import Hold
 from disco_pipelines.night import challenger as judging
 from disco_pipelines.night import publishing
 from disco_pipelines.night.champion import current_hold, describe_hold, evidence, scoring_model, usable_model
@@ -35,8 +35,8 @@ def score(night: Night) -> Scoring:
 
     def work(folder: Path) -> Scoring:
         with night.display.stage("score") as line:
-            from disco_pipelines.batches import parquet_files
-            from disco_pipelines.scoring import Scorer
+            from disco_pipelines.distributed.batches import parquet_files
+            from disco_pipelines.distributed.scoring_job import Scorer
 
             night.start_ray()
             config, population, latest = (
@@ -69,7 +69,7 @@ def allocate(night: Night) -> Allocation | None:
 
     def work(folder: Path) -> Allocation:
         with night.display.stage("allocate") as line:
-            from disco_pipelines.allocation import allocate as allocate_budget
+            from disco_pipelines.distributed.allocation_job import allocate as allocate_budget
 
             night.start_ray()
             scores, treatment = (
@@ -115,8 +115,8 @@ def publish(night: Night) -> Manifest:
     held = (describe_hold(model.number, hold, bool(allocation)),) if hold else ()
 
     with night.display.stage("publish") as line:
+        from disco_pipelines.distributed.scoring_job import load_model
         from disco_pipelines.report import render
-        from disco_pipelines.scoring import load_model
 
         loaded = load_model(night.saved_model(model))
         report = render(

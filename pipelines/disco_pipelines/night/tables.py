@@ -8,10 +8,10 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from disco.checks import GateResult
+from disco.data.gate_result import GateResult
+from disco.data.preparation import Preparation
+from disco.data.profile import Profile
 from disco.errors import DataError
-from disco.preparation import Preparation
-from disco.profile import Profile
 from disco_pipelines.night.context import Night
 from disco_pipelines.night.publishing import last_population
 from disco_pipelines.night.workspace import once, remove_older_work
@@ -25,7 +25,7 @@ class Validation(BaseModel):
 def prepare(night: Night) -> Preparation:
     def work(folder: Path) -> Preparation:
         with night.display.stage("prepare") as line:
-            from disco_jobs.prepare import prepare as prepare_tables
+            from disco_jobs.prepared_tables import prepare as prepare_tables
 
             remove_older_work(night.work, night.as_of)
             prepared = prepare_tables(night.spark(), night.config, night.as_of, folder)
@@ -43,7 +43,7 @@ def gate(night: Night) -> GateResult:
 
     def work(_: Path) -> Validation:
         with night.display.stage("validate") as line:
-            from disco_validation.gate import validate as validate_tables
+            from disco_validation.all_checks import validate as validate_tables
 
             trained_on = night.registry.profile(champion) if champion else None
             before = last_population(night.output, night.as_of)

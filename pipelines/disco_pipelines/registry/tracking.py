@@ -11,8 +11,8 @@ from typing import Any
 import mlflow
 from mlflow.entities import Metric, Param
 
-from disco.checks import GateResult
 from disco.config import Config
+from disco.data.gate_result import GateResult
 from disco_pipelines.redaction import redact
 from disco_pipelines.registry import embedded
 

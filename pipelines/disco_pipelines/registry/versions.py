@@ -18,10 +18,10 @@ from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
 from disco.config import Config
-from disco.decisions.records import Decision
-from disco.decisions.safety import Safety
+from disco.data.profile import Profile
 from disco.errors import DiscoError
-from disco.profile import Profile
+from disco.evaluation.records import Decision
+from disco.evaluation.safety import Safety
 from disco_pipelines.registry.outcome import outcome_settings, outcome_settings_of_0_2
 from disco_pipelines.registry.tracking import Run, connect
 

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
-from disco.decisions.records import Curve, Evaluation, Offer, Policy
+from disco.evaluation.records import Curve, Evaluation, Offer, Policy
 from disco.metrics import Estimate
 
 MODEL, RIVAL, MARK, INK, GRID = "#0b6e75", "#8a93a0", "#c2570c", "#4a5565", "#e8ebef"

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from disco.checks import GateResult
 from disco.config import Config
-from disco.decisions.records import Allocation, Assessment, Decision
-from disco.decisions.safety import Hold
-from disco.preparation import LeftOut
-from disco.profile import Profile
+from disco.data.gate_result import GateResult
+from disco.data.preparation import LeftOut
+from disco.data.profile import Profile
+from disco.evaluation.records import Allocation, Assessment, Decision
+from disco.evaluation.safety import Hold
 from disco_pipelines.report import figures
 from disco_pipelines.report.wording import (
     RATIONED_SHARE,

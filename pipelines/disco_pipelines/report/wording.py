@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from disco.decisions.records import Allocation, Policy
-from disco.decisions.safety import Hold
+from disco.evaluation.records import Allocation, Policy
+from disco.evaluation.safety import Hold
 from disco.metrics import Estimate
 
 RATIONED_SHARE = 0.3  # fixed beforehand: the best point on a noisy curve would flatter the model

@@ -1,0 +1,111 @@
+"""Turns a batch of `scores` into a batch of `assignments`."""
+
+import hashlib
+from dataclasses import dataclass
+from datetime import date
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from disco.allocation.convex_hull import Menu
+from disco.allocation.knapsack import Candidates, Plan, Survey
+from disco.config import Config
+from disco.config.decisions import Budget
+from disco.data.columns import suffixes
+from disco.data.profile import Treatment
+from disco.evaluation.records import Allocation, Given
+
+CARRIED = ("user_id", "model_version", "as_of")
+TALLIED = ("arm", "expected_gain", "expected_cost", "explored", "eligible")
+
+
+@dataclass(frozen=True)
+class Assigner:
+    budget: Budget
+    menu: Menu
+    doses: dict[str, np.ndarray]  # for each numeric treatment column, its value in each arm of the menu
+    salt: int
+    suffixes: dict[str, str]  # of the columns of `scores`, by arm
+
+    @classmethod
+    def of(cls, treatment: Treatment, config: Config, as_of: date) -> Self:
+        """`treatment` is that of the model that scored, whose offers may be older than the config's."""
+        assert config.budget, "only a config with a budget allocates"
+        doses = dict(zip(treatment.arms, treatment.offers, strict=False))
+        wanted = {label: config.doses[label] for label in config.offers or ()}
+        current = [arm for arm in treatment.arms if wanted.get(arm, doses.get(arm)) == doses.get(arm)]
+        menu = Menu.of(current, config.budget)
+        given = np.array([doses.get(arm, ()) for arm in menu.arms]).T
+        salt = hashlib.sha256(f"{config.name} {as_of}".encode()).digest()[:8]
+        return cls(
+            config.budget,
+            menu,
+            dict(zip(treatment.columns, given, strict=False)),
+            int.from_bytes(salt),
+            suffixes(treatment.arms),
+        )
+
+    @property
+    def opening_plan(self) -> Plan:
+        return Plan(self.menu, self.budget.explore, self.salt, self.budget.total)
+
+    @property
+    def columns(self) -> list[str]:
+        """Those of `scores` that a survey reads, beside `eligible` where there is one."""
+        outcomes = [
+            f"outcome_{self.suffixes[arm]}" for arm in np.compress(self.menu.on_outcome, self.menu.arms)
+        ]
+        return ["user_id", *outcomes, *(f"uplift_{self.suffixes[offer]}" for offer in self.menu.arms[1:])]
+
+    def survey(self, plan: Plan, scores: pa.Table) -> Survey:
+        return plan.survey(self._candidates(scores))
+
+    def assign(self, plan: Plan, scores: pa.Table) -> pa.Table:
+        users = self._candidates(scores)
+        arm, propensity, explored = plan.assign(users)
+        given = np.arange(len(arm)), arm
+        return pa.table(
+            {name: scores[name] for name in CARRIED}
+            | {"arm": pa.array(self.menu.arms).take(arm), "propensity": propensity}
+            | {"expected_gain": users.gains[given], "expected_cost": users.costs[given]}
+            | {"explored": explored, "eligible": users.eligible}
+            | {column: doses[arm] for column, doses in self.doses.items()}
+        )
+
+    def tally(self, assignments: pa.Table) -> pd.DataFrame:
+        """Sums that add up across batches, for `conclude`."""
+        frame = assignments.select(TALLIED).to_pandas().assign(users=1)
+        cells = pd.MultiIndex.from_product([self.menu.arms, [False, True]], names=["arm", "explored"])
+        return pd.DataFrame(frame.groupby(["arm", "explored"]).sum().reindex(cells, fill_value=0))
+
+    def conclude(self, plan: Plan, tally: pd.DataFrame) -> Allocation:
+        def given(rows: np.ndarray) -> Given:
+            sums = tally[rows].sum()
+            return Given(users=int(sums["users"]), spend=sums["expected_cost"], gain=sums["expected_gain"])
+
+        arm, explored = (tally.index.get_level_values(name).to_numpy() for name in ("arm", "explored"))
+        return Allocation(
+            **given(np.ones(len(tally), bool)).model_dump(),
+            total=self.budget.total,
+            eligible=int(tally["eligible"].sum()),
+            explore=plan.explore,
+            explored=given(explored),
+            arms={label: given(arm == label) for label in self.menu.arms},
+            unscored=tuple(sorted({*self.budget.cost} - {*self.menu.arms, *self.budget.withdrawn})),
+        )
+
+    def _candidates(self, scores: pa.Table) -> Candidates:
+        gains, outcomes = np.zeros((2, len(scores), len(self.menu.arms)))
+        for position, offer in enumerate(self.menu.arms[1:], start=1):
+            gains[:, position] = scores[f"uplift_{self.suffixes[offer]}"].to_numpy()
+            if self.menu.on_outcome[position]:
+                outcomes[:, position] = scores[f"outcome_{self.suffixes[offer]}"].to_numpy()
+        marked = "eligible" in scores.column_names
+        return Candidates(
+            user_hash=pd.util.hash_array(scores["user_id"].to_numpy(), categorize=False),
+            eligible=scores["eligible"].fill_null(False).to_numpy() if marked else np.ones(len(scores), bool),
+            gains=gains,
+            costs=self.menu.costs(outcomes),
+        )

@@ -1,0 +1,237 @@
+"""A user's pandas frame, checked and put in the form of the prepared `exposures` table."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from disco import limits
+from disco.data import columns
+from disco.data.doses import nearest_offer
+from disco.data.labels import as_labels, as_numbers, label_of
+from disco.data.periods import OTHER_DOSE, count_by_hour, find_periods
+from disco.data.profile import (
+    SAMPLE_ROWS,
+    Profile,
+    Treatment,
+    describe_features,
+    describe_numbers,
+    describe_outcome,
+)
+from disco.data.twins import twin_sets
+from disco.errors import ConfigError, DataError
+from disco.model.inference.scoring import require
+from disco.model.storage import Label
+
+Dose = float | Sequence[float]
+
+MAX_NUMBERS_AS_LABELS = 20  # different ones; text with more is an amount that was spelled oddly
+FRACTION = r"\D{0,4}\d[\d,]*[.,]\d+\D{0,4}"  # with any unit, as in "USD 12.50"
+
+
+@dataclass(frozen=True)
+class Roles:
+    """What the frame's columns mean."""
+
+    features: Sequence[str]
+    categorical: Sequence[str]
+    treatment: Sequence[str]
+    control: Any
+    offers: Mapping[str, Dose] | None
+    outcome: str
+    user_id: str | None
+    time: str | None
+    propensity: str | None
+
+    def check(self, frame: pd.DataFrame) -> None:
+        if isinstance(self.features, str) or not len(self.features):
+            raise ConfigError("`features` must be a list of column names.")
+        if len(self.features) > limits.MAX_FEATURES:
+            raise ConfigError(
+                f"{len(self.features):,} features are given; the limit is {limits.MAX_FEATURES:,}."
+            )
+        for name in self.features:
+            if not isinstance(name, str) or name.startswith(columns.PREFIX):
+                raise ConfigError(
+                    f"The feature {name!r} needs a text name that does not start with {columns.PREFIX!r}."
+                )
+            if name in (self.outcome, *self.treatment):
+                role = "outcome" if name == self.outcome else "treatment"
+                raise ConfigError(f"{name!r} is the {role}, so it cannot also be a feature.")
+        if unlisted := set(self.categorical) - set(self.features):
+            raise ConfigError(f"`categorical` names {sorted(unlisted)}, which are not among the features.")
+        if self.offers is None and len(self.treatment) > 1:
+            raise ConfigError("A treatment of several columns needs `offers`: the doses to score.")
+        optional = [name for name in (self.user_id, self.time, self.propensity) if name]
+        names = [*self.features, *self.treatment, self.outcome, *optional]
+        require(frame, names)
+        if frame.empty:
+            raise DataError("The frame has no rows.")
+        for name in (*self.treatment, self.outcome, *optional):
+            _refuse(frame, frame[name].isna().to_numpy(), f"{name!r} is missing")
+
+
+def prepare(frame: pd.DataFrame, roles: Roles) -> tuple[pd.DataFrame, Profile, tuple[Label, ...]]:
+    """The prepared rows, their profile, and the arms' labels as the frame has them."""
+    roles.check(frame)
+    features = list(dict.fromkeys(roles.features))
+    outcome = as_numbers(roles.outcome, frame[roles.outcome])
+    _refuse(frame, ~(np.abs(outcome) < 1e18), f"{roles.outcome!r} is infinite")
+    given = (
+        as_numbers(roles.propensity, frame[roles.propensity])
+        if roles.propensity
+        else np.full(len(frame), np.nan)
+    )
+    _refuse(frame, (given <= 0) | (given > 1), f"{roles.propensity!r} is not a probability above 0")
+
+    exposure = pd.DataFrame(
+        {columns.OUTCOME: outcome, columns.PROPENSITY: given, **_treatments(frame, roles)}
+    )
+    time = _times(frame, roles.time) if roles.time else np.full(len(frame), np.nan)
+    text = [name for name in features if name in roles.categorical or _holds_labels(name, frame[name])]
+    if roles.user_id:
+        user = pd.factorize(frame[roles.user_id], sort=True)[0]
+    else:
+        user = twin_sets(frame[features], exposure.assign(time=time))
+    following = _following(exposure, user, time)
+    rows = pd.concat([frame[features].reset_index(drop=True), exposure, following], axis=1)
+    rows = rows.assign(**{columns.USER_HASH: user.astype(np.int64), columns.TIME: time})
+    if (given == 1).any():
+        # Such a row says nothing about the other arms, and would bias the comparison with them.
+        rows = rows[given < 1]
+        if rows.empty:
+            raise DataError(f"{roles.propensity!r} is 1 in every row, so nothing was left to chance.")
+
+    sample = rows.sample(SAMPLE_ROWS, random_state=0) if len(rows) > SAMPLE_ROWS else rows
+    treatment, labels = _doses(rows, roles) if roles.offers is not None else _arms(rows, frame, roles)
+    if roles.time:
+        treatment = _over_time(rows, treatment, roles.time)
+    y = rows[columns.OUTCOME]
+    if y.min() == y.max():
+        raise DataError(f"{roles.outcome!r} is {y.min():g} in every row, so there is nothing to learn.")
+    profile = Profile(
+        rows=len(rows),
+        features=describe_features(sample, features, text),
+        treatment=treatment,
+        outcome=describe_outcome(
+            roles.outcome,
+            sample[columns.OUTCOME].to_numpy(),
+            lowest=y.min(),
+            binary=bool(((y == 0) | (y == 1)).all()),
+            zeros=(y == 0).mean(),
+            tails=y.to_numpy(),
+        ),
+    )
+    return rows, profile, labels
+
+
+def _refuse(frame: pd.DataFrame, faulty: np.ndarray, fault: str) -> None:
+    if faulty.any():
+        raise DataError(
+            f"{fault} in {faulty.sum():,} rows, such as those at {frame.index[faulty][:3].tolist()}."
+        )
+
+
+def _holds_labels(name: str, column: pd.Series) -> bool:
+    """Text is labels, unless it is mostly amounts. Those are read as numbers, or refused with the cell."""
+    kind = pd.api.types.infer_dtype(column)
+    if kind not in ("string", "mixed", "mixed-integer"):
+        return kind == "categorical"
+    cells = pd.Series(column.dropna().unique(), dtype=object)
+    readable = pd.to_numeric(cells, errors="coerce").notna()
+    fractions = cells.astype(str).str.fullmatch(FRACTION)
+    if readable.all():
+        return kind == "string" and not (fractions.any() and len(cells) > MAX_NUMBERS_AS_LABELS)
+    if (readable | fractions).sum() <= max(MAX_NUMBERS_AS_LABELS, len(cells) / 2):
+        return True
+    raise DataError(
+        f"Column {name!r} holds mostly numbers, but also {cells[~readable].iloc[0]!r}. Make such cells "
+        "numbers or gaps. If the column holds labels, list it in `categorical`."
+    )
+
+
+def _over_time(rows: pd.DataFrame, treatment: Treatment, time: str) -> Treatment:
+    arm = rows[columns.ARM].astype(object).fillna(OTHER_DOSE) if treatment.doses else rows[columns.ARM]
+    counts = count_by_hour(rows[columns.TIME].to_numpy(), arm, rows[columns.PROPENSITY].to_numpy())
+    treatment = treatment.over(find_periods(counts))
+    if fault := treatment.fault_in_time(time):
+        raise DataError(fault)
+    return treatment
+
+
+def _times(frame: pd.DataFrame, name: str) -> np.ndarray:
+    if pd.api.types.is_numeric_dtype(frame[name]):
+        return as_numbers(name, frame[name])
+    moments = pd.to_datetime(frame[name], format="ISO8601", utc=True, errors="coerce")
+    _refuse(frame, moments.isna().to_numpy(), f"{name!r} is not a number or a date written year first")
+    return ((moments - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)).to_numpy()
+
+
+def _treatments(frame: pd.DataFrame, roles: Roles) -> dict[str, Any]:
+    if roles.offers is None:
+        return {columns.ARM: as_labels(frame[roles.treatment[0]]).to_pandas()}
+    doses = {columns.dose(part): as_numbers(name, frame[name]) for part, name in enumerate(roles.treatment)}
+    arms = _named_doses(roles)
+    nearest = nearest_offer(np.column_stack([*doses.values()]), np.array([*arms.values()]))
+    return doses | {columns.ARM: pd.Categorical.from_codes(nearest, pd.Index([*arms]))}
+
+
+def _following(exposure: pd.DataFrame, user: np.ndarray, time: np.ndarray) -> pd.DataFrame:
+    """Each row's next exposure. Two at the same moment are not a pair: they may be one row twice."""
+    order = np.lexsort((time, user))
+    paired = (np.diff(user[order]) == 0) & (np.diff(time[order]) > 0)
+    following: pd.DataFrame = (
+        exposure.iloc[order[1:][paired]].set_axis(order[:-1][paired]).reindex(exposure.index)
+    )
+    return following.rename(columns=lambda name: name.replace(columns.PREFIX, f"{columns.PREFIX}next_"))
+
+
+def _arms(rows: pd.DataFrame, frame: pd.DataFrame, roles: Roles) -> tuple[Treatment, tuple[Label, ...]]:
+    name, control = roles.treatment[0], label_of(roles.control)
+    counts = rows[columns.ARM].value_counts().loc[lambda counts: counts > 0]
+    if len(counts) > limits.MAX_ARMS:
+        raise DataError(
+            f"{name!r} has {len(counts):,} values; the limit is {limits.MAX_ARMS} arms. "
+            "If it is a dose, pass `offers`."
+        )
+    if control not in counts:
+        raise DataError(
+            f"The control {roles.control!r} is not among the arms in {name!r}: {sorted(counts.index)}."
+        )
+    if len(counts) < 2:
+        raise DataError(f"{name!r} holds only the control, {roles.control!r}.")
+    if counts.min() < limits.MIN_ROWS_PER_ARM:
+        raise DataError(
+            f"The arm {counts.idxmin()!r} has {counts.min()} rows; each needs {limits.MIN_ROWS_PER_ARM}."
+        )
+    values: list[Any] = frame[name].drop_duplicates().tolist()
+    written = {label_of(value): value if isinstance(value, Label) else label_of(value) for value in values}
+    offers = sorted(
+        set(counts.index) - {control}, key=lambda arm: (isinstance(written[arm], str), written[arm])
+    )
+    arms = (control, *offers)
+    shares = tuple(counts[arm] / len(rows) for arm in arms)
+    return Treatment(columns=(name,), arms=arms, shares=shares), tuple(written[arm] for arm in arms)
+
+
+def _named_doses(roles: Roles) -> dict[str, tuple[float, ...]]:
+    if not roles.offers or "control" in roles.offers or len(roles.offers) >= limits.MAX_ARMS:
+        raise ConfigError(f"`offers` must name 1 to {limits.MAX_ARMS - 1} doses, none of them 'control'.")
+    arms = {"control": roles.control, **roles.offers}
+    for label, dose in arms.items():
+        if np.size(dose) != len(roles.treatment) or np.asarray(dose).dtype.kind not in "iuf":
+            raise ConfigError(f"The dose of {label!r} must be a number for each of {list(roles.treatment)}.")
+    return {str(label): tuple(np.ravel(dose)) for label, dose in arms.items()}
+
+
+def _doses(rows: pd.DataFrame, roles: Roles) -> tuple[Treatment, tuple[Label, ...]]:
+    doses = tuple(
+        describe_numbers(name, rows[columns.dose(position)].to_numpy())
+        for position, name in enumerate(roles.treatment)
+    )
+    if all(dose.distinct == 1 for dose in doses):
+        raise DataError(f"Every row has the same dose in {list(roles.treatment)}.")
+    labels, offers = zip(*_named_doses(roles).items(), strict=True)
+    return Treatment(columns=tuple(roles.treatment), arms=labels, doses=doses, offers=offers), labels

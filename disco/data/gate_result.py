@@ -1,0 +1,38 @@
+"""What the gate found. Later stages read it without Great Expectations or Spark."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from disco.data.drift import Drift
+
+Stage = Literal["training", "scoring"]
+
+
+class Check(BaseModel, frozen=True):
+    table: str
+    name: str  # a kind, or "kind:column"
+    passed: bool
+    message: str  # what holds, or what is wrong
+    stops: Stage | None  # what a failure would make wrong; None when it is only reported
+
+
+class GateResult(BaseModel, frozen=True):
+    checks: tuple[Check, ...]
+    drift: tuple[Drift, ...] = ()  # the largest first
+
+    @property
+    def training_faults(self) -> list[str]:
+        return self._failures("training")
+
+    @property
+    def scoring_faults(self) -> list[str]:
+        return self._failures("scoring")
+
+    @property
+    def notices(self) -> list[str]:
+        """Failed checks that stop nothing."""
+        return self._failures(None)
+
+    def _failures(self, stage: Stage | None) -> list[str]:
+        return [f"{c.table}: {c.message}" for c in self.checks if not c.passed and c.stops == stage]

@@ -1,0 +1,154 @@
+"""What the training rows look like. The encoder is built from it, and drift is measured against it."""
+
+from collections.abc import Collection, Sequence
+from typing import Literal, Self
+
+import numpy as np
+import pandas as pd
+from pydantic import BaseModel
+
+from disco.data.labels import as_labels, as_numbers
+from disco.data.periods import Period, compared_rows, uncompared_offers
+from disco.limits import MIN_ROWS_PER_ARM
+
+SAMPLE_ROWS = 100_000
+QUANTILE_LEVELS = (0, 0.001, *(step / 100 for step in range(1, 100)), 0.999, 1)
+KEPT_LEVELS = 1_000
+FREAK_ROWS = 3  # capping no more rows than this moves a mean by under two of its standard errors
+
+
+class Numeric(BaseModel, frozen=True):
+    kind: Literal["numeric"] = "numeric"
+    name: str
+    missing: float  # a share of the rows
+    quantiles: tuple[float, ...]  # at QUANTILE_LEVELS; zeros when every value is missing
+    mean: float
+    deviation: float
+    distinct: int
+
+    def quantile(self, level: float) -> float:
+        return float(np.interp(level, QUANTILE_LEVELS, self.quantiles))
+
+
+class Categorical(BaseModel, frozen=True):
+    kind: Literal["categorical"] = "categorical"
+    name: str
+    missing: float
+    shares: dict[str, float]  # of all rows, for the KEPT_LEVELS commonest levels, commonest first
+
+
+class Treatment(BaseModel, frozen=True):
+    """Named arms, or numeric doses with the offers to score."""
+
+    columns: tuple[str, ...]
+    arms: tuple[str, ...]  # the control first
+    shares: tuple[float, ...] = ()  # of training rows, for each named arm
+    doses: tuple[Numeric, ...] = ()  # one for each column, when the treatment is numeric
+    offers: tuple[tuple[float, ...], ...] = ()  # each arm's dose, when the treatment is numeric
+    periods: tuple[Period, ...] = ()  # none if the arms' shares never changed
+
+    def over(self, periods: tuple[Period, ...]) -> Self:
+        """With these periods, and with the shares of the rows that they compare."""
+        shares = self.shares
+        if periods and shares and (rows := compared_rows(periods).reindex(self.arms, fill_value=0)).any():
+            shares = tuple(rows / rows.sum())
+        return self.model_copy(update={"periods": periods, "shares": shares})
+
+    def fault_in_time(self, time: str) -> str | None:
+        """Why an offer's effect cannot be told from a change over time, if it cannot."""
+        if self.doses:
+            alone = self.arms[1:] if self.periods and not any(each.rows for each in self.periods) else ()
+        else:
+            alone = uncompared_offers(self.periods, self.arms)
+        if not alone:
+            return None
+        return (
+            f"by column {time!r}, {', '.join(map(repr, alone))} never ran side by side with the control for "
+            f"{MIN_ROWS_PER_ARM} rows, so an effect cannot be told from a change over time."
+        )
+
+
+class Outcome(BaseModel, frozen=True):
+    name: str
+    lowest: float  # over all training rows, like `binary` and `zeros`
+    binary: bool
+    zeros: float  # a share of the rows
+    values: Numeric
+    log_positives: Numeric
+    # The range of all training rows but FREAK_ROWS at each end. Older models were trained without it.
+    usual_range: tuple[float, float] | None = None
+
+
+class Profile(BaseModel, frozen=True):
+    rows: int
+    features: tuple[Numeric | Categorical, ...]
+    treatment: Treatment
+    outcome: Outcome
+    calendar: tuple[str, ...] | None = None  # features that follow the time and not the user; None if unknown
+
+
+def moments_of(quantiles: np.ndarray) -> tuple[float, float]:
+    """The mean and deviation over rows of something whose values at QUANTILE_LEVELS are given."""
+    weights = np.diff([0, *np.convolve(QUANTILE_LEVELS, [0.5, 0.5], "valid"), 1])
+    mean = weights @ quantiles
+    return float(mean), float(np.sqrt(weights @ (quantiles - mean) ** 2))
+
+
+def describe_numbers(name: str, values: np.ndarray) -> Numeric:
+    known = np.sort(values[np.isfinite(values)]).astype(np.float64)
+    missing = 1 - len(known) / max(len(values), 1)
+    if not len(known):
+        known = np.zeros(1)
+    return Numeric(
+        name=name,
+        missing=missing,
+        quantiles=tuple(known[np.round(np.multiply(QUANTILE_LEVELS, len(known) - 1)).astype(int)]),
+        mean=float(known.mean()),
+        deviation=float(known.std()),
+        distinct=int(np.count_nonzero(np.diff(known))) + 1,
+    )
+
+
+def describe_levels(name: str, values: pd.Series) -> Categorical:
+    counts = as_labels(values).to_pandas().value_counts().sort_index()
+    commonest = counts.sort_values(ascending=False, kind="stable").head(KEPT_LEVELS)
+    return Categorical(
+        name=name,
+        missing=1 - counts.sum() / len(values),
+        shares={level: count / len(values) for level, count in commonest.items() if count},
+    )
+
+
+def describe_features(
+    sample: pd.DataFrame, features: Sequence[str], categorical: Collection[str]
+) -> tuple[Numeric | Categorical, ...]:
+    """Describes up to SAMPLE_ROWS rows. The result does not depend on their order."""
+    return tuple(
+        describe_levels(name, sample[name])
+        if name in categorical
+        else describe_numbers(name, as_numbers(name, sample[name]))
+        for name in features
+    )
+
+
+def describe_outcome(
+    name: str,
+    sample: np.ndarray,
+    *,
+    lowest: float,
+    binary: bool,
+    zeros: float,
+    tails: np.ndarray | None = None,
+) -> Outcome:
+    """`tails` holds all rows' FREAK_ROWS + 1 lowest and highest values, if `sample` does not."""
+    ordered = np.sort(sample if tails is None else tails)
+    freaks = min(FREAK_ROWS, (len(ordered) - 1) // 2)
+    return Outcome(
+        name=name,
+        lowest=lowest,
+        binary=binary,
+        zeros=zeros,
+        values=describe_numbers(name, sample),
+        log_positives=describe_numbers(name, np.log(sample[sample > 0])),
+        usual_range=(ordered[freaks], ordered[-1 - freaks]),
+    )

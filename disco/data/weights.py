@@ -1,0 +1,76 @@
+"""Each exposure's propensity, and what it may be compared with, for training, evaluation and the gate."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from disco.data import columns
+from disco.data.labels import Column, as_labels, as_numbers
+from disco.data.periods import OTHER_DOSE
+from disco.data.profile import Treatment
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Arrays with an entry for each prepared row."""
+
+    inverse_propensity: np.ndarray  # stabilised by the arm's share; 0 in a row that is compared with none
+    importance: np.ndarray  # of the row's period
+    lineup: np.ndarray  # which of `lineups` ran in the row's period
+
+    @classmethod
+    def of(cls, treatment: Treatment, table: pd.DataFrame | pa.Table) -> Self:
+        labels, periods = _labels(treatment), treatment.periods
+        arm = positions(table[columns.ARM], labels, gap=OTHER_DOSE)
+        weight = inverse_propensity(treatment, arm, as_numbers(columns.PROPENSITY, table[columns.PROPENSITY]))
+        if not periods:
+            return cls(weight * (arm >= 0), np.ones(len(arm)), np.zeros(len(arm), np.intp))
+        time = as_numbers(columns.TIME, table[columns.TIME])
+        period = (np.searchsorted([each.start for each in periods], time, side="right") - 1).clip(0)
+        factors = np.array([[each.factors.get(label, np.inf) for label in labels] for each in periods])
+        return cls(
+            inverse_propensity=weight * (arm >= 0) / factors[period, arm],
+            importance=np.array([each.importance for each in periods])[period],
+            lineup=_lineups(treatment)[1][period],
+        )
+
+
+def inverse_propensity(treatment: Treatment, arm: np.ndarray, logged: np.ndarray) -> np.ndarray:
+    """The arm's share over the row's propensity, which is that share where none is logged."""
+    shares = np.array(treatment.shares)[arm] if treatment.shares else 1
+    with np.errstate(divide="ignore"):
+        return np.asarray(np.where(np.isnan(logged), 1, shares / logged))
+
+
+def lineups(treatment: Treatment) -> np.ndarray:
+    """Each set of arms that ran side by side in some period, as flags (lineups, arms)."""
+    return _lineups(treatment)[0][:, : len(treatment.arms)]
+
+
+def lineup_shares(treatment: Treatment) -> np.ndarray:
+    """Each lineup's share of the compared rows, counted by their importance."""
+    rows = [each.importance * sum(each.rows.values()) for each in treatment.periods] or [1]
+    return np.asarray(np.bincount(_lineups(treatment)[1], rows) / (sum(rows) or 1))
+
+
+def positions(arms: Column, labels: Sequence[str], gap: str | None = None) -> np.ndarray:
+    """Each row's place among `labels`, or -1. A gap is read as the label `gap`."""
+    found = as_labels(arms)
+    places = pd.Index(labels).get_indexer(pd.Index([*found.dictionary.to_pylist(), gap]))
+    return np.asarray(places[found.indices.fill_null(len(places) - 1).to_numpy()])
+
+
+def _labels(treatment: Treatment) -> tuple[str, ...]:
+    return (*treatment.arms, OTHER_DOSE) if treatment.doses else treatment.arms
+
+
+def _lineups(treatment: Treatment) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct lineups, and each period's."""
+    labels = _labels(treatment)
+    ran = [[label in each.rows for label in labels] for each in treatment.periods] or [[True] * len(labels)]
+    distinct, of_period = np.unique(ran, axis=0, return_inverse=True)
+    return distinct, of_period.ravel()

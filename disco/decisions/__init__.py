@@ -1,1 +1,0 @@
-"""From scores to decisions: evaluation, promotion and allocation, one batch of rows at a time."""

@@ -1,0 +1,1 @@
+"""Measures models on held-out users, and decides on promotion and on holding a list back."""

@@ -1,0 +1,176 @@
+"""Measures one model on the holdout, from the features alone."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from disco.config.decisions import Budget
+from disco.data import columns
+from disco.data.labels import as_numbers
+from disco.data.profile import Profile
+from disco.data.weights import Weights, lineups, positions
+from disco.evaluation.bins import Ranks, Segments
+from disco.evaluation.calibration_check import calibration_faults
+from disco.evaluation.policy import PolicyAssessor
+from disco.evaluation.records import Assessment, Cell, Curve, Driver, Layer3, Offer, Segment
+from disco.evaluation.tally import Gains, Rows, group_of
+from disco.metrics.ranking import lead
+
+DRIVERS = 4
+LEAST_EXPLAINED = 0.02
+SHARES = np.linspace(0, 1, 21)
+
+Sums = dict[Any, Any]  # values that add up across batches
+
+
+class Scorer(Protocol):
+    """What evaluation needs of a model."""
+
+    @property
+    def profile(self) -> Profile: ...
+    @property
+    def used_features(self) -> Sequence[str]: ...
+    def outcomes(self, table: pa.Table, /) -> np.ndarray: ...
+
+
+class Assessor:
+    def __init__(self, model: Scorer, tonight: Profile, budget: Budget | None, sample: pa.Table) -> None:
+        """`sample` holds some rows' features, from which the cells are fixed."""
+        self.model, self.tonight = model, tonight
+        self.arms = shared_arms(model.profile, tonight)
+        predicted = self._predict(sample)
+        finite = np.isfinite(predicted).all(axis=1)
+        sample, predicted = sample.filter(finite), predicted[finite]
+        uplifts = predicted[:, 1:] - predicted[:, :1]
+        dust = 2 * np.finfo(np.float32).eps * np.median(np.abs(predicted)) if len(sample) else 0
+        self.ranks = {offer: Ranks.of(uplifts[:, place], dust) for place, offer in enumerate(self.arms[1:])}
+        self.policy = PolicyAssessor(self.arms, budget, predicted)
+        used = [Segments(each) for each in model.profile.features if each.name in model.used_features]
+        ranked = [(segments.explains(sample, uplifts), segments) for segments in used if len(sample)]
+        ranked.sort(key=lambda pair: -pair[0])
+        self.drivers = [pair for pair in ranked[:DRIVERS] if pair[0] >= LEAST_EXPLAINED]
+
+    def read(self, table: pa.Table) -> tuple[Rows, int]:
+        """The rows with this model's predictions, and for how many those were not finite."""
+        treatment = self.tonight.treatment
+        weights = Weights.of(treatment, table)
+        predicted = self._predict(table)
+        broken = ~np.isfinite(predicted).all(axis=1)
+        rows = Rows(
+            group=group_of(table[columns.USER_HASH].to_numpy()),
+            arm=positions(table[columns.ARM], self.arms),
+            outcome=as_numbers(columns.OUTCOME, table[columns.OUTCOME]),
+            weight=weights.inverse_propensity,
+            predicted=np.where(broken[:, None], 0, predicted),
+            importance=weights.importance,
+            ran=lineups(treatment)[:, [treatment.arms.index(arm) for arm in self.arms]][weights.lineup],
+        )
+        return rows, int(broken.sum())
+
+    def summarise(self, table: pa.Table, rows: Rows, broken: int) -> Sums:
+        sums: Sums = {"rows": len(table), "broken": broken, "policy": self.policy.summarise(rows)}
+        sums["control"] = rows.pair(0).tally_offer(0, 1)
+        places = [(segments, segments.place(table)) for _, segments in self.drivers]
+        for position, (offer, ranks) in enumerate(self.ranks.items(), start=1):
+            pair = rows.pair(position)
+            sums["ranked", offer] = pair.tally_offer(ranks.place(pair.uplift), len(ranks))
+            for segments, cell in places:
+                sums["segments", offer, segments.feature.name] = pair.tally_offer(cell, len(segments.labels))
+        return sums
+
+    def conclude(self, sums: Sums, layer3: Layer3 | None) -> Assessment:
+        tallies = {offer: sums["ranked", offer] for offer in self.ranks}
+        plain, adjusted = (
+            {offer: tally.measure(robust=robust) for offer, tally in tallies.items()}
+            for robust in (False, True)
+        )
+        # One choice for all figures: choosing figure by figure would favour intervals narrow by chance.
+        robust = _variance(adjusted) < _variance(plain)
+        ranked = adjusted if robust else plain
+        offers = tuple(self._offer(offer, gains) for offer, gains in ranked.items())
+        levels = {self.arms[0]: self._cell(sums["control"].level(0))}
+        levels |= {offer: self._cell(tally.level(1)) for offer, tally in tallies.items()}
+        if sums["broken"]:
+            faults = [f"Its output is not finite for {sums['broken']:,} of {sums['rows']:,} held-out rows."]
+        else:
+            faults = list(calibration_faults(self._throughout(levels), offers, self.tonight.outcome))
+        means = np.array([level.predicted for level in levels.values()])
+        return Assessment(
+            rows=sums["rows"],
+            faults=tuple(faults),
+            doubly_robust=robust,
+            levels=levels,
+            offers=offers,
+            policy=self.policy.conclude(sums["policy"], robust, ranked, means),
+            drivers=tuple(self._driver(*driver, sums, robust) for driver in self.drivers),
+            layer3=layer3,
+        )
+
+    def _throughout(self, levels: Mapping[str, Cell]) -> dict[str, Cell]:
+        """The arms that ran in every period with a contrast. The others' levels are those of their times."""
+        treatment = self.tonight.treatment
+        ran = lineups(treatment)
+        ran = ran[ran.any(axis=1)]
+        return {arm: level for arm, level in levels.items() if ran[:, treatment.arms.index(arm)].all()}
+
+    def _predict(self, table: pa.Table) -> np.ndarray:
+        if not len(table):
+            return np.empty((0, len(self.arms)))
+        own = [self.model.profile.treatment.arms.index(arm) for arm in self.arms]
+        return self.model.outcomes(table)[:, own].astype(np.float64)
+
+    def _offer(self, label: str, gains: Gains) -> Offer:
+        auuc = gains.estimate((gains.gain * lead(gains.size)).sum(axis=1))
+        effect = self._cell(gains)
+        overall = effect.measured.value
+        share = gains.size[0]
+        decile = np.where(share > 0, (10 * (share.cumsum() - share / 2)).astype(int), -1)
+        curve = zip(gains.curve(SHARES).T, SHARES, strict=True)
+        points = tuple(gains.estimate(gain, gains.reach(top) if top else slice(None)) for gain, top in curve)
+        return Offer(
+            label=label,
+            suffix=columns.suffixes(self.model.profile.treatment.arms)[label],
+            effect=effect,
+            auuc=auuc,
+            normalised_auuc=0.5 + auuc.value / overall if overall > 0 else np.nan,
+            qini=Curve(x=tuple(SHARES), y=points),
+            deciles=tuple(self._cell(gains, decile == tenth) for tenth in range(10) if tenth in decile),
+        )
+
+    def _driver(self, explains: float, segments: Segments, sums: Sums, robust: bool) -> Driver:
+        name = segments.feature.name
+        gains = {offer: sums["segments", offer, name].measure(robust=robust) for offer in self.ranks}
+        found = (
+            Segment(
+                label=label,
+                offers={offer: self._cell(each, slice(cell, cell + 1)) for offer, each in gains.items()},
+            )
+            for cell, label in enumerate(segments.labels)
+            if any(each.size[0, cell] > 0 for each in gains.values())
+        )
+        return Driver(feature=name, explains=explains, segments=tuple(found))
+
+    @np.errstate(divide="ignore", invalid="ignore")  # an offer may have no held-out row in a cell
+    def _cell(self, gains: Gains, cells: np.ndarray | slice = slice(None)) -> Cell:
+        share = gains.size[0, cells].sum()
+        return Cell(
+            share=share,
+            predicted=gains.predicted[cells].sum() / share,
+            measured=gains.effect(cells),
+            noise=self.tonight.outcome.values.deviation * np.sqrt(gains.variance[cells].sum()) / share,
+        )
+
+
+def shared_arms(model: Profile, tonight: Profile) -> tuple[str, ...]:
+    """Tonight's arms that the model knows by the same label and, if they are doses, at the same dose."""
+    theirs, ours = (
+        dict(zip(each.arms, each.offers or each.arms, strict=True))
+        for each in (model.treatment, tonight.treatment)
+    )
+    return tuple(arm for arm, meaning in ours.items() if theirs.get(arm) == meaning)
+
+
+def _variance(offers: Mapping[str, Gains]) -> float:
+    return float(np.nansum([gains.effect().error ** 2 for gains in offers.values()]))

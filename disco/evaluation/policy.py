@@ -1,0 +1,88 @@
+"""The measured value of spending as the model advises, beside the ways of spending that need no model."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from disco.allocation.convex_hull import Menu, Steps, climb
+from disco.config.decisions import Budget
+from disco.evaluation.bins import Ranks
+from disco.evaluation.records import Curve, Policy
+from disco.evaluation.tally import GROUPS, Gains, Rows, replicates
+from disco.metrics.estimate import Estimate
+
+SPENDS = np.linspace(0, 1, 41) ** 2  # of the largest spend worth showing; denser where budgets are tight
+
+
+class PolicyAssessor:
+    def __init__(self, arms: Sequence[str], budget: Budget | None, sample: np.ndarray) -> None:
+        """`sample` holds some rows' predicted outcomes, (rows, arms)."""
+        self.menu = Menu.of(arms, budget)
+        self.positions = [arms.index(arm) for arm in self.menu.arms]
+        self.ranks = Ranks.of(self._steps(sample[:, self.positions]).ratio)
+
+    def summarise(self, rows: Rows) -> dict[Any, Any]:
+        """A step from one offer to another gains the second's effect less the first's.
+
+        So each offer is tallied against the control, in the periods in which those two ran.
+        """
+        steps = self._steps(rows.predicted[:, self.positions])
+        cell, cells = self.ranks.place(steps.ratio), len(self.ranks)
+        spend = np.bincount(rows.group[steps.user] * cells + cell, steps.cost, GROUPS * cells)
+        sums: dict[Any, Any] = {
+            "spend": spend.reshape(GROUPS, cells),
+            "rows": np.bincount(rows.group, minlength=GROUPS),
+        }
+        for offer, position in enumerate(self.positions[1:], start=1):
+            amount = 1.0 * (steps.target == offer) - (steps.source == offer)
+            moved = amount != 0
+            sums[offer] = rows.pair(position).tally(steps.user[moved], cell[moved], cells, amount[moved])
+        return sums
+
+    def conclude(
+        self, sums: Mapping[Any, Any], robust: bool, offers: Mapping[str, Gains], means: np.ndarray
+    ) -> Policy | None:
+        """`offers` holds each offer's gains on its own, and `means` each arm's mean predicted outcome."""
+        singles = [offers[offer] for offer in self.menu.arms[1:]]
+        measured = [single.effect() for single in singles]
+        if not any(effect.known for effect in measured):
+            return None
+        present = sums["rows"] > 0
+        gains = Gains.of_all(
+            [sums[offer].measure(robust=robust) for offer in range(1, len(self.positions))],
+            size=replicates(sums["spend"], present) / replicates(sums["rows"], present)[:, None],
+        )
+        best = int(np.nanargmax([effect.value for effect in measured]))
+        bar = ndtri(1 - 0.025 / len(measured)) * measured[best].error
+        costs = self.menu.costs(means[self.positions])
+        full_spend = gains.size[0].sum()
+        spends = SPENDS * (max(full_spend, costs[best + 1]) or 1)
+
+        effects = np.stack([np.zeros(len(gains.gain)), *(single.gain.sum(axis=1) for single in singles)], 1)
+        ladder = [0, *climb(np.array([[0, *(effect.value for effect in measured)]]), costs[None]).target]
+        random = np.stack([np.interp(spends, costs[ladder], replicate[ladder]) for replicate in effects])
+        targeted = gains.curve(spends)
+
+        def curve(figures: np.ndarray) -> Curve:
+            points = (
+                # Giving nothing gains exactly nothing, and needs no rows to show it.
+                gains.estimate(figure, gains.reach(spend)) if gain.any() else Estimate.from_replicates(figure)
+                for spend, figure, gain in zip(spends, figures.T, targeted.T, strict=True)
+            )
+            return Curve(x=tuple(spends), y=tuple(points))
+
+        return Policy(
+            targeted=curve(targeted),
+            random=Curve(x=tuple(spends), y=tuple(map(Estimate.from_replicates, random.T))),
+            advantage=curve(targeted - random),
+            best_offer=self.menu.arms[best + 1],
+            best_offer_spend=costs[best + 1],
+            best_offer_gain=measured[best],
+            best_offer_helps=bool(measured[best].low > 0 and measured[best].value > bar),
+            full_spend=full_spend,
+        )
+
+    def _steps(self, predicted: np.ndarray) -> Steps:
+        return climb(predicted - predicted[:, :1], self.menu.costs(predicted))

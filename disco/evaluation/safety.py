@@ -1,0 +1,99 @@
+"""Whether a model's list is safe to send.
+
+Evidence against a model puts it on hold, and only evidence for it ends the hold. A measurement that is too
+small to tell changes nothing.
+"""
+
+from datetime import date
+from typing import Literal, Self
+
+from disco.config.decisions import Budget
+from disco.evaluation.records import Assessment, Curve, Evaluation
+from disco.metrics.estimate import Estimate, Record
+
+# The question is asked again every night, so at 95% chance alone would soon clear a useless model.
+CLEARING_STANDARD_ERRORS = 3
+
+
+class Hold(Record):
+    """Why a model may give no offer beyond exploration."""
+
+    since: date
+    cause: Literal["harm", "failed checks"]
+    reason: str
+
+
+class Safety(Record):
+    """The verdict that is stored with a model."""
+
+    as_of: date  # the night of the newest evidence
+    hold: Hold | None = None
+    faults_accepted: bool = False  # it was forced through with failed checks. Harm is never accepted.
+    # The last measured gain against spend, and its prices, for a new total on a night without a holdout.
+    gains: Curve | None = None
+    cost: dict[str, float] | None = None
+
+    def accepting_faults(self) -> Self:
+        hold = self.hold if self.hold and self.hold.cause == "harm" else None
+        return self.model_copy(update={"faults_accepted": True, "hold": hold})
+
+
+def review(
+    safety: Safety, as_of: date, *, gain: Estimate, faults: tuple[str, ...] = (), gives_offers: bool = True
+) -> Safety:
+    """The rule. `gain` is the measured gain per user of the model's list, and `faults` its failed checks."""
+    hold = safety.hold
+    since = hold.since if hold else as_of
+    helps = gain.low > 0 and gain.value > CLEARING_STANDARD_ERRORS * gain.error
+    if gain.high < 0:
+        reason = (
+            f"Its list did harm: measured on {as_of}, it gained {gain.value:+.3g} per user "
+            f"(95% interval {gain.low:+.3g} to {gain.high:+.3g})."
+        )
+        hold = Hold(since=since, cause="harm", reason=reason)
+    elif faults and not safety.faults_accepted:
+        hold = hold or Hold(since=since, cause="failed checks", reason=" ".join(faults))
+    elif (helps or not gives_offers) and as_of >= safety.as_of:
+        hold = None
+    return safety.model_copy(update={"as_of": max(as_of, safety.as_of), "hold": hold})
+
+
+def review_holdout(
+    safety: Safety, as_of: date, found: Assessment | None, budget: Budget | None, eligible: int
+) -> Safety:
+    """Applies the rule at tonight's spend. `found` is None if the model could not be measured tonight."""
+    policy, faults = (found.policy, found.faults) if found else (None, ())
+    if budget is None:  # no list, so none that does harm; scores that help still clear the model
+        gain = policy.targeted.y[-1] if policy and policy.targeted.y[-1].low > 0 else Estimate()
+        return review(safety, as_of, gain=gain, faults=faults) if found else safety
+
+    spend = spend_per_user(budget, eligible)
+    if policy and (gain := policy.targeted.at(spend)).known:
+        gives_offers = any(point.value != 0 for point in policy.targeted.y)
+        measured = safety.model_copy(update={"gains": policy.targeted, "cost": budget.cost})
+        return review(measured, as_of, gain=gain, faults=faults, gives_offers=gives_offers)
+    # An earlier measurement can show that a new total does harm, but it cannot clear the model.
+    if safety.gains and safety.cost == budget.cost and (gain := safety.gains.at(spend)).high < 0:
+        safety = safety if safety.hold else review(safety, safety.as_of, gain=gain)
+    return review(safety, as_of, gain=Estimate(), faults=faults) if faults else safety
+
+
+def inherited(champion: Safety | None, evaluation: Evaluation, as_of: date) -> Safety:
+    """What a challenger starts from. Otherwise, retraining on the same rows would end any hold."""
+    hold, comparison = champion.hold if champion else None, evaluation.comparison
+    if not hold or hold.cause != "harm" or evaluation.incomparable:
+        return Safety(as_of=as_of)
+    if comparison and comparison.improvement.low > 0:
+        return Safety(as_of=as_of)
+    reason = "It is not measurably better than an earlier champion whose list did harm."
+    return Safety(as_of=as_of, hold=hold.model_copy(update={"reason": reason}))
+
+
+def spend_per_user(budget: Budget, eligible: int) -> float:
+    """What the budget leaves for each user who is not explored. Exploration that does not fit takes half."""
+    prices = [price for offer, price in budget.cost.items() if offer not in budget.withdrawn]
+    prices = [price for price in prices if price <= budget.total]
+    each, exploration = budget.total / max(eligible, 1), budget.explore * sum(prices) / (len(prices) + 1)
+    if exploration > each:
+        return each / 2
+    return (each - exploration) / (1 - budget.explore) if budget.explore < 1 else 0.0

@@ -1,0 +1,1 @@
+"""AbductionNet and ActionNet, and the encodings of their inputs."""

@@ -1,0 +1,77 @@
+"""Treatments as the networks see them: a vector that is zero for the average treatment."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from disco.data.labels import Column, as_labels, as_numbers
+from disco.data.profile import Numeric, Treatment
+from disco.errors import DataError
+from disco.limits import DOSE_MARGIN
+from disco.model.nn.encoding import Basis, Encoder, all_inputs, slots_of
+
+DOSE_STEPS = 4
+
+
+class TreatmentCoder:
+    def __init__(self, treatment: Treatment) -> None:
+        self.treatment = treatment
+        if treatment.doses:
+            inputs = all_inputs(treatment.doses, 0, DOSE_STEPS)
+            self._encoder = Encoder(treatment.doses, slots_of(inputs))
+            self._basis = Basis(inputs, slots_of(inputs))
+            self._weight = torch.tensor([[0.15 if each.detail else 0.4] for each in inputs])
+            self.arm_codes, _, _ = self._read_doses(list(pd.DataFrame(treatment.offers).T.to_numpy()))
+        else:
+            self.arm_codes = torch.eye(len(treatment.arms)) - torch.tensor(treatment.shares)[:, None]
+
+    def __call__(self, columns: Sequence[Column], *, strict: bool = True) -> tuple[Tensor, Tensor, Tensor]:
+        """Each row's code (width, rows), its arm or nearest offer, and whether its treatment is known.
+
+        A treatment unlike any in training is refused, or counts as unknown when not `strict`.
+        """
+        if self.treatment.doses:
+            named = zip(self.treatment.columns, columns, strict=True)
+            return self._read_doses([as_numbers(name, column) for name, column in named], strict)
+        labels = as_labels(columns[0])
+        levels = labels.dictionary.to_pylist()
+        positions = np.append(pd.Index(self.treatment.arms).get_indexer(levels), 0)
+        level = labels.indices.fill_null(len(levels)).to_numpy()
+        arm = positions[level]
+        if strict and (arm < 0).any():
+            unknown = sorted(levels[each] for each in np.unique(level[arm < 0]))
+            raise DataError(
+                f"The model was never trained on {', '.join(map(repr, unknown[:5]))}, which "
+                f"{self.treatment.columns[0]!r} holds in {(arm < 0).sum():,} rows. "
+                f"Its arms are {', '.join(map(repr, self.treatment.arms))}."
+            )
+        known, position = torch.from_numpy((level < len(levels)) & (arm >= 0)), torch.from_numpy(arm.clip(0))
+        return self.arm_codes[:, position] * known, position, known
+
+    def _read_doses(self, doses: list[np.ndarray], strict: bool = True) -> tuple[Tensor, Tensor, Tensor]:
+        parts = zip(self.treatment.columns, self.treatment.doses, doses, strict=True)
+        frame = pd.DataFrame(
+            {trained.name: _in_range(name, trained, values, strict) for name, trained, values in parts}
+        )
+        known = torch.tensor(frame.notna().all(axis=1).to_numpy())
+        units = np.array([each.deviation or 1 for each in self.treatment.doses])
+        given, offers = (
+            torch.tensor(np.asarray(each) / units) for each in (frame.fillna(0), self.treatment.offers)
+        )
+        nearest = torch.cdist(given, offers).argmin(1)
+        return self._basis(self._encoder(frame)) * self._weight * known, nearest, known
+
+
+def _in_range(name: str, trained: Numeric, values: np.ndarray, strict: bool) -> np.ndarray:
+    lowest, highest = trained.quantiles[0], trained.quantiles[-1]
+    margin = DOSE_MARGIN * (highest - lowest) + 1e-6 * abs(highest)
+    far = (values < lowest - margin) | (values > highest + margin)
+    if strict and far.any():
+        raise DataError(
+            f"A dose of {values[far][0]:g} in {name!r} is far outside the {lowest:g} to {highest:g} "
+            "that the training data holds."
+        )
+    return np.where(far, np.nan, values)

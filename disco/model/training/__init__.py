@@ -1,0 +1,1 @@
+"""Fitting the networks. `phases` gives the order, and `loop` runs each phase."""

@@ -1,0 +1,1 @@
+"""Combines exposures, users and events, as they stood at each time."""

@@ -1,0 +1,1 @@
+"""From a user's files or catalog tables to typed columns."""

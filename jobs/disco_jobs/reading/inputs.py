@@ -1,0 +1,176 @@
+"""The input tables under the prepared tables' column names and types."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from pyspark.sql import DataFrame, SparkSession, Window
+from pyspark.sql import functions as F
+
+from disco.config import Config
+from disco.config.tables import CONTROL, Source
+from disco.data import columns
+from disco.data.preparation import FeatureType
+from disco.errors import DataError
+from disco_jobs.joins.nearest_offer import nearest_offer
+from disco_jobs.joins.row_hashes import with_row_hashes
+from disco_jobs.reading.conventions import amounts_as_text
+from disco_jobs.reading.filtering import apply_filter
+from disco_jobs.reading.parts import PLACE
+from disco_jobs.reading.sources import KEPT, RawTable, open_table, with_positions
+from disco_jobs.reading.typed_columns import CellReader
+
+KEY = "disco_key"  # the user id as text
+
+
+@dataclass(frozen=True)
+class Inputs:
+    exposures: DataFrame
+    users: DataFrame | None
+    events: DataFrame | None
+    categorical: tuple[str, ...]
+    feature_types: dict[str, FeatureType]
+    last_day: float | None  # in any table, when times are day numbers and not dates
+    filtered_out: dict[str, int]  # rows, by table
+
+
+def read_inputs(spark: SparkSession, config: Config) -> Inputs:
+    tables, filtered_out = _open_tables(spark, config), {}
+    for name, table in tables.items():
+        tables[name], filtered_out[name] = apply_filter(table)
+    exposures, events = config.exposures, config.exposures.events
+    holder = "users" if config.users else "exposures"
+    doses = exposures.treatment_columns if config.offers else ()
+    numbers: dict[str, list[str | None]] = {
+        "exposures": [None if events else exposures.outcome, exposures.propensity, *doses],
+        "users": [],
+        "events": [events.value if events else None],
+    }
+    table = tables[holder]
+    texts = [
+        n for n in config.features if table.is_text(n) and n not in (*table.untyped, *config.categorical)
+    ]
+    tables[holder] = replace(table, untyped=table.untyped | amounts_as_text(table, texts))
+    numbers[holder] += [name for name in config.features if name in tables[holder].untyped]
+    readers = {
+        name: CellReader(table, [n for n in numbers[name] if n], config.categorical)
+        for name, table in tables.items()
+    }
+
+    types = {name: readers[holder].feature_type(name) for name in config.features}
+    categorical = tuple(name for name in types if name in config.categorical or types[name] == "string")
+    _read_features(readers[holder], config.features, categorical)
+    _read_ids_and_times(readers, config)
+    return Inputs(
+        exposures=_exposures(readers["exposures"], config),
+        users=_users(readers["users"], config.users.eligible) if config.users else None,
+        events=_events(readers["events"], events.value) if events else None,
+        categorical=categorical,
+        feature_types=types,
+        last_day=max((r.last_day for r in readers.values() if r.last_day is not None), default=None),
+        filtered_out=filtered_out,
+    )
+
+
+def _open_tables(spark: SparkSession, config: Config) -> dict[str, RawTable]:
+    exposures, users, events = config.exposures, config.users, config.exposures.events
+    logged = [exposures.time, *exposures.treatment_columns, exposures.propensity]
+    logged += [] if events else [exposures.outcome]
+    wanted: dict[str, tuple[Source, list[str | None]]] = {
+        "exposures": (exposures, logged if users else [*logged, *config.features])
+    }
+    if users:
+        wanted["users"] = users, [users.time, users.eligible, *config.features]
+    if events:
+        wanted["events"] = events, [events.time, events.value]
+    tables, faults = {}, []
+    for name, (source, names) in wanted.items():
+        # In these a gap can pass the gate, as an anonymous event or a blank control.
+        keys = [config.id_column(source), *(exposures.treatment_columns if source is exposures else ())]
+        try:
+            tables[name] = open_table(
+                spark, name, source, [n for n in (*keys, *names) if n], [n for n in keys if n]
+            )
+        except DataError as error:
+            faults.append(str(error))
+    if faults:
+        raise DataError("\n".join(faults))
+    return tables
+
+
+def _read_features(reader: CellReader, features: tuple[str, ...], categorical: Collection[str]) -> None:
+    for name in features:
+        if name in categorical:
+            reader.label(name, name)
+        else:
+            reader.number(name, name, "float")
+
+
+def _read_ids_and_times(readers: dict[str, CellReader], config: Config) -> None:
+    numbered = {}
+    for name, reader in readers.items():
+        if user_id := config.id_column(reader.table.source):
+            reader.user_id(user_id, columns.USER_ID, KEY)
+        if time := getattr(reader.table.source, "time", None):
+            reader.time(time, columns.TIME)
+            numbered[f"{name} column {time!r}"] = reader.last_day is not None
+    if len(set(numbered.values())) > 1:
+        kinds = [f"{where} holds {'day numbers' if plain else 'dates'}" for where, plain in numbered.items()]
+        raise DataError(f"Times cannot be compared: {', but '.join(kinds)}.")
+
+
+def _exposures(reader: CellReader, config: Config) -> DataFrame:
+    section = config.exposures
+    if config.offers:
+        for position, name in enumerate(section.treatment_columns):
+            reader.number(name, columns.dose(position))
+    else:
+        reader.label(section.treatment_columns[0], columns.ARM)
+    if not section.events:
+        reader.number(section.outcome, columns.OUTCOME, yes_no=True)
+    if section.propensity:
+        reader.number(section.propensity, columns.PROPENSITY)
+
+    rows = (
+        reader.rows() if section.user_id else with_positions(reader.rows(PLACE), columns.USER_ID).drop(PLACE)
+    )
+    rows = _with_nulls(rows.filter(KEPT).drop(KEPT), columns.TIME, columns.PROPENSITY)
+    if config.offers:
+        rows = rows.withColumn(columns.ARM, nearest_offer(config))
+    else:
+        blank = CONTROL if section.control == "" else None
+        rows = rows.withColumn(
+            columns.ARM, F.when(F.trim(columns.ARM) != "", F.col(columns.ARM)).otherwise(blank)
+        )
+    if section.user_id:
+        return rows.withColumn(columns.USER_HASH, F.xxhash64(KEY))
+    return with_row_hashes(config, rows).withColumn(KEY, F.col(columns.USER_ID).cast("string"))
+
+
+def _users(reader: CellReader, eligible: str | None) -> DataFrame:
+    if eligible:
+        reader.flag(eligible, columns.ELIGIBLE)
+    rows = _with_nulls(reader.rows(), columns.TIME).withColumn(columns.USER_HASH, F.xxhash64(KEY))
+    rows = rows if eligible else rows.withColumn(columns.ELIGIBLE, F.lit(True))
+    source, kept, time = reader.table.source, F.col(KEPT), F.col(columns.TIME)
+    if not (source.filter and getattr(source, "time", None)):
+        return rows.filter(kept).drop(KEPT)
+    # Dropping the row that closes an account would bring back the one before it, so it stays, ineligible.
+    first_kept = F.min(F.when(kept, time)).over(Window.partitionBy(KEY))
+    none_kept_then = ~F.max(kept).over(Window.partitionBy(KEY, time))
+    return (
+        rows.withColumn(columns.ELIGIBLE, F.col(columns.ELIGIBLE) & kept)
+        .withColumn(KEPT, kept | ((time > first_kept) & none_kept_then))
+        .filter(kept)
+        .drop(KEPT)
+    )
+
+
+def _events(reader: CellReader, value: str | None) -> DataFrame:
+    if value:
+        reader.number(value, columns.VALUE)
+    rows = reader.rows().filter(KEPT).drop(KEPT)
+    return rows if value else rows.withColumn(columns.VALUE, F.lit(1.0))
+
+
+def _with_nulls(rows: DataFrame, *names: str) -> DataFrame:
+    return rows.withColumns({name: F.lit(None).cast("double") for name in names if name not in rows.columns})

@@ -1,0 +1,1 @@
+"""`disco init`: a config to start from."""

@@ -1,0 +1,1 @@
+"""The `disco` command, and what it prints."""

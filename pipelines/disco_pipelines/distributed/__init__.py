@@ -1,0 +1,1 @@
+"""The jobs that run on Ray Train and Ray Data."""

@@ -1,0 +1,37 @@
+"""Spends the budget over the whole population, on Ray Data."""
+
+from datetime import date
+from functools import partial
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+from disco.allocation.assignments import CARRIED, TALLIED, Assigner
+from disco.allocation.knapsack import Plan, Survey, solve
+from disco.config import Config
+from disco.data.profile import Treatment
+from disco.evaluation.records import Allocation
+from disco_pipelines.distributed import batches
+from disco_pipelines.distributed.summaries import fold
+
+
+def allocate(
+    scores: Path,
+    target: Path,
+    treatment: Treatment,
+    config: Config,
+    as_of: date,
+    *,
+    explore_only: bool = False,
+) -> Allocation:
+    """Writes `assignments` to the new folder `target`. `treatment` is that of the model that scored."""
+    assigner = Assigner.of(treatment, config, as_of)
+    present = pq.read_schema(batches.parquet_files(scores)[0]).names
+    columns = assigner.columns + (["eligible"] if "eligible" in present else [])
+
+    def survey(plan: Plan) -> Survey:
+        return fold(batches.read(scores, columns), partial(assigner.survey, plan))
+
+    plan = solve(assigner.opening_plan, survey, explore_only=explore_only)
+    batches.map_parquet(scores, list({*columns, *CARRIED}), partial(assigner.assign, plan), target)
+    return assigner.conclude(plan, fold(batches.read(target, TALLIED), assigner.tally))

@@ -1,1 +1,0 @@
-"""What the user sees: the command line, progress and summaries."""

@@ -1,0 +1,113 @@
+"""Whether the exposures, taken as a whole, are an experiment that can be learned from."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from disco.config import Config
+from disco.data import columns
+from disco.data.gate_result import Check, Stage
+from disco.data.preparation import Preparation, Reason
+from disco.data.profile import Profile, Treatment
+from disco.data.spark_text import quoted
+from disco.limits import DOSE_MARGIN, MAX_CATEGORY_LEVELS, MIN_ROWS_PER_ARM
+from disco_validation import failure_examples
+
+MAX_UNKNOWN_USERS = 0.05
+
+
+def verdict(name: str, holds: str, fault: str | None, stops: Stage | None = "training") -> Check:
+    return Check(table="exposures", name=name, passed=not fault, message=fault or holds, stops=stops)
+
+
+def check_size(preparation: Preparation) -> Check:
+    fault = None
+    if preparation.logged_rows == 0:
+        fault = "the table has no rows."
+    elif preparation.training_rows == 0:
+        reasons = [f"{e.rows:,} {e.reason}" for e in preparation.left_out if e.table == "exposures"]
+        reasons += [f"{preparation.holdout_rows} held out"] if preparation.holdout_rows else []
+        fault = f"none of the {preparation.logged_rows:,} rows can be trained on: {'; '.join(reasons)}."
+    return verdict("rows", "There are rows to train on.", fault)
+
+
+def check_arms(preparation: Preparation, config: Config) -> Iterator[Check]:
+    column, control, arms = config.exposures.treatment_columns[0], preparation.control, preparation.arm_rows
+    found = ", ".join(repr(arm) for arm, rows in arms.items() if rows)
+    fault = None
+    if not arms[control]:
+        fault = f"column {column!r} never holds the control, {control!r}. Its arms are {found}."
+    elif len(arms) == 1:
+        fault = f"column {column!r} holds only the control, {control!r}."
+    left_out = ", ".join(map(repr, preparation.uncompared_arms))
+    notice = f"left out, as given only with propensity 1 or never beside the control: {left_out}."
+    if left_out:
+        yield verdict("compared", "", notice, stops=None)
+    yield verdict("control", "There is a control, and an offer to compare with it.", fault)
+
+    rare = [arm for arm, rows in arms.items() if rows < MIN_ROWS_PER_ARM and (rows or arm != control)]
+    listed = ", ".join(f"{arm!r} has {arms[arm]}" for arm in rare)
+    fault = f"each arm in column {column!r} needs {MIN_ROWS_PER_ARM} training rows, but {listed}."
+    yield verdict("arm_rows", "Every arm has enough rows.", fault if rare else None)
+
+    by_suffix = defaultdict(list)
+    for arm, suffix in columns.suffixes(list(arms)).items():
+        by_suffix[suffix].append(repr(arm))
+    clashes = [" and ".join(alike) for suffix, alike in by_suffix.items() if len(alike) > 1 or not suffix]
+    fault = f"arms in column {column!r} must differ in more than case and spacing: {'; '.join(clashes)}."
+    yield verdict("arm_names", "Every arm has a column name of its own.", fault if clashes else None)
+
+
+def check_offers(preparation: Preparation, profile: Profile) -> Iterator[Check]:
+    treatment = profile.treatment
+    for arm, offer in zip(treatment.arms, treatment.offers, strict=True):
+        for dose, logged in zip(offer, treatment.doses, strict=True):
+            low, high = logged.quantile(0), logged.quantile(1)
+            margin = DOSE_MARGIN * (high - low)
+            fault = (
+                f"{arm!r} has {logged.name} = {dose:g}, but the logged doses run from {low:g} to {high:g}."
+            )
+            inside = low - margin <= dose <= high + margin
+            yield verdict(f"dose:{arm}", f"{arm!r} is among the logged doses.", None if inside else fault)
+    rare = [repr(arm) for arm, rows in preparation.arm_rows.items() if rows < MIN_ROWS_PER_ARM]
+    fault = f"too few doses lie near {', '.join(rare)} to measure the effect there."
+    yield verdict("arm_rows", "Every offer has logged doses near it.", fault if rare else None, stops=None)
+
+
+def check_outcome_varies(profile: Profile) -> Check:
+    outcome = profile.outcome
+    constant = outcome.values.distinct == 1 and outcome.zeros in (0, 1)
+    fault = f"the outcome {outcome.name!r} is {outcome.lowest:g} in all {profile.rows:,} training rows."
+    return verdict("outcome_varies", "The outcome varies.", fault if constant else None)
+
+
+def check_join(finished: DataFrame, preparation: Preparation, config: Config) -> Check:
+    left_out = {e.reason: e.rows for e in preparation.left_out if e.table == "exposures"}
+    unknown = left_out.get(Reason.UNKNOWN_USER, 0)
+    later_reasons = Reason.NO_SNAPSHOT, Reason.UNCOVERED, Reason.CERTAIN
+    joined = preparation.exposure_rows + sum(left_out.get(why, 0) for why in later_reasons)
+    fault = None
+    if unknown > MAX_UNKNOWN_USERS * (unknown + joined):
+        text = f"column {config.exposures.user_id!r} has an id that is not in the users table"
+        [fault] = failure_examples.rows_where(
+            F.col(columns.LEFT_OUT) == Reason.UNKNOWN_USER.value, text, config, finished
+        )
+    return verdict("unknown_users", f"At most {MAX_UNKNOWN_USERS:.0%} of ids fail to join.", fault)
+
+
+def check_levels(exposures: DataFrame, preparation: Preparation) -> Iterator[Check]:
+    if preparation.exposure_rows <= MAX_CATEGORY_LEVELS or not preparation.categorical:
+        return
+    [levels] = exposures.agg(*(F.approx_count_distinct(quoted(n)) for n in preparation.categorical)).collect()
+    for name, count in zip(preparation.categorical, levels, strict=True):
+        if count > MAX_CATEGORY_LEVELS:
+            fault = f"column {name!r} has about {count:,} labels; the limit is {MAX_CATEGORY_LEVELS:,}."
+            yield verdict(f"levels:{name}", "", fault)
+
+
+def check_periods(treatment: Treatment, time: str) -> Check:
+    return verdict(
+        "side_by_side", "The offers ran side by side with the control.", treatment.fault_in_time(time)
+    )
