@@ -21,7 +21,6 @@ from disco.config.runtime import Ray
 from disco.data import columns, frames
 from disco.data.profile import Profile
 from disco.model.inference import scoring
-from disco.model.training.prepared import train
 from disco.simulate import paper
 from disco_pipelines.engines import ray_session
 
@@ -31,11 +30,9 @@ PHASES = ("trends", "details")  # every fit runs both, and Ray Train saves a che
 def in_process(rows: pd.DataFrame, profile: Profile, device: str) -> tuple[DiscoModel, float]:
     """The model, and the seconds that a round takes."""
     ends: list[tuple[str, float]] = []
-    model = train(
+    model = DiscoModel(device=device).fit_prepared(
         profile,
         [rows],
-        ModelSettings(),
-        device=device,
         on_progress=lambda now: ends.append((now.phase, time.time())),
     )
     return model, round_seconds(ends)
@@ -72,7 +69,7 @@ def main() -> None:
     roles = frames.Roles(world.features, (), ["arm"], 0, None, "outcome", None, None, None)
     rows, profile, _ = frames.prepare(world.frame, roles)
 
-    with patch("disco.model.training.loop.replayable", lambda work, _: work):
+    with patch("disco.model.training.loop.as_cuda_graph", lambda work, _: work):
         fits = {"Eager": in_process(rows, profile, device)}
     fits["Default"] = in_process(rows, profile, device)
     with ray_session(Ray()):

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from disco.data import columns
+from disco.data.faults import time_fault
 from disco.data.periods import compared_rows, count_by_hour, find_periods
 from disco.data.profile import Treatment
 from disco.data.weights import Weights
@@ -88,7 +89,7 @@ def test_a_control_that_is_logged_at_midnight_is_compared_with_that_days_offers(
 @pytest.mark.parametrize("days", [20, 400])
 def test_the_moment_of_a_switch_from_one_arm_to_the_other_is_no_experiment(days):
     rows = log(lambda time: time > days / 2 + 0.52, days, 100_000, clock=True)
-    assert "never ran side by side" in treatment_of(rows).fault_in_time("at")
+    assert "never ran side by side" in time_fault("at", treatment_of(rows))
 
 
 def test_logged_propensities_that_missed_a_ramp_up_are_corrected():

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from disco.allocation.convex_hull import Menu
-from disco.allocation.knapsack import Candidates, Plan, Survey
+from disco.allocation.convex_hull import PriceList
+from disco.allocation.knapsack import Candidates, PassTotals, Plan
+from disco.allocation.totals import Allocation, Given
 from disco.config import Config
 from disco.config.decisions import Budget
 from disco.data.columns import suffixes
 from disco.data.profile import Treatment
-from disco.evaluation.records import Allocation, Given
 
 CARRIED = ("user_id", "model_version", "as_of")
 TALLIED = ("arm", "expected_gain", "expected_cost", "explored", "eligible")
@@ -24,8 +24,8 @@ TALLIED = ("arm", "expected_gain", "expected_cost", "explored", "eligible")
 @dataclass(frozen=True)
 class Assigner:
     budget: Budget
-    menu: Menu
-    doses: dict[str, np.ndarray]  # for each numeric treatment column, its value in each arm of the menu
+    price_list: PriceList
+    doses: dict[str, np.ndarray]  # for each numeric treatment column, its value in each arm of the price_list
     salt: int
     suffixes: dict[str, str]  # of the columns of `scores`, by arm
 
@@ -36,12 +36,12 @@ class Assigner:
         doses = dict(zip(treatment.arms, treatment.offers, strict=False))
         wanted = {label: config.doses[label] for label in config.offers or ()}
         current = [arm for arm in treatment.arms if wanted.get(arm, doses.get(arm)) == doses.get(arm)]
-        menu = Menu.of(current, config.budget)
-        given = np.array([doses.get(arm, ()) for arm in menu.arms]).T
+        price_list = PriceList.of(current, config.budget)
+        given = np.array([doses.get(arm, ()) for arm in price_list.arms]).T
         salt = hashlib.sha256(f"{config.name} {as_of}".encode()).digest()[:8]
         return cls(
             config.budget,
-            menu,
+            price_list,
             dict(zip(treatment.columns, given, strict=False)),
             int.from_bytes(salt),
             suffixes(treatment.arms),
@@ -49,18 +49,23 @@ class Assigner:
 
     @property
     def opening_plan(self) -> Plan:
-        return Plan(self.menu, self.budget.explore, self.salt, self.budget.total)
+        return Plan(self.price_list, self.budget.explore, self.salt, self.budget.total)
 
     @property
     def columns(self) -> list[str]:
-        """Those of `scores` that a survey reads, beside `eligible` where there is one."""
+        """Those of `scores` that a scan reads, beside `eligible` where there is one."""
         outcomes = [
-            f"outcome_{self.suffixes[arm]}" for arm in np.compress(self.menu.on_outcome, self.menu.arms)
+            f"outcome_{self.suffixes[arm]}"
+            for arm in np.compress(self.price_list.on_outcome, self.price_list.arms)
         ]
-        return ["user_id", *outcomes, *(f"uplift_{self.suffixes[offer]}" for offer in self.menu.arms[1:])]
+        return [
+            "user_id",
+            *outcomes,
+            *(f"uplift_{self.suffixes[offer]}" for offer in self.price_list.arms[1:]),
+        ]
 
-    def survey(self, plan: Plan, scores: pa.Table) -> Survey:
-        return plan.survey(self._candidates(scores))
+    def scan(self, plan: Plan, scores: pa.Table) -> PassTotals:
+        return plan.scan(self._candidates(scores))
 
     def assign(self, plan: Plan, scores: pa.Table) -> pa.Table:
         users = self._candidates(scores)
@@ -68,7 +73,7 @@ class Assigner:
         given = np.arange(len(arm)), arm
         return pa.table(
             {name: scores[name] for name in CARRIED}
-            | {"arm": pa.array(self.menu.arms).take(arm), "propensity": propensity}
+            | {"arm": pa.array(self.price_list.arms).take(arm), "propensity": propensity}
             | {"expected_gain": users.gains[given], "expected_cost": users.costs[given]}
             | {"explored": explored, "eligible": users.eligible}
             | {column: doses[arm] for column, doses in self.doses.items()}
@@ -77,7 +82,7 @@ class Assigner:
     def tally(self, assignments: pa.Table) -> pd.DataFrame:
         """Sums that add up across batches, for `conclude`."""
         frame = assignments.select(TALLIED).to_pandas().assign(users=1)
-        cells = pd.MultiIndex.from_product([self.menu.arms, [False, True]], names=["arm", "explored"])
+        cells = pd.MultiIndex.from_product([self.price_list.arms, [False, True]], names=["arm", "explored"])
         return pd.DataFrame(frame.groupby(["arm", "explored"]).sum().reindex(cells, fill_value=0))
 
     def conclude(self, plan: Plan, tally: pd.DataFrame) -> Allocation:
@@ -92,20 +97,20 @@ class Assigner:
             eligible=int(tally["eligible"].sum()),
             explore=plan.explore,
             explored=given(explored),
-            arms={label: given(arm == label) for label in self.menu.arms},
-            unscored=tuple(sorted({*self.budget.cost} - {*self.menu.arms, *self.budget.withdrawn})),
+            arms={label: given(arm == label) for label in self.price_list.arms},
+            unscored=tuple(sorted({*self.budget.cost} - {*self.price_list.arms, *self.budget.withdrawn})),
         )
 
     def _candidates(self, scores: pa.Table) -> Candidates:
-        gains, outcomes = np.zeros((2, len(scores), len(self.menu.arms)))
-        for position, offer in enumerate(self.menu.arms[1:], start=1):
+        gains, outcomes = np.zeros((2, len(scores), len(self.price_list.arms)))
+        for position, offer in enumerate(self.price_list.arms[1:], start=1):
             gains[:, position] = scores[f"uplift_{self.suffixes[offer]}"].to_numpy()
-            if self.menu.on_outcome[position]:
+            if self.price_list.on_outcome[position]:
                 outcomes[:, position] = scores[f"outcome_{self.suffixes[offer]}"].to_numpy()
         marked = "eligible" in scores.column_names
         return Candidates(
             user_hash=pd.util.hash_array(scores["user_id"].to_numpy(), categorize=False),
             eligible=scores["eligible"].fill_null(False).to_numpy() if marked else np.ones(len(scores), bool),
             gains=gains,
-            costs=self.menu.costs(outcomes),
+            costs=self.price_list.costs(outcomes),
         )

@@ -1,4 +1,4 @@
-"""Each user's ladder of ever dearer offers that are worth their extra cost.
+"""Each user's steps along the upper convex hull of their offers' (cost, gain) points.
 
 Taking all users' steps in order of gain per unit of cost solves the linear relaxation of the
 multiple-choice knapsack, at every budget at once.
@@ -14,7 +14,7 @@ from disco.config.decisions import Budget
 
 
 @dataclass(frozen=True)
-class Menu:
+class PriceList:
     """The arms that can be given, the control first."""
 
     arms: tuple[str, ...]
@@ -45,17 +45,17 @@ class Menu:
 
 @dataclass(frozen=True)
 class Steps:
-    """Lower rungs come first, and a user's `ratio` never rises from one rung to the next."""
+    """Lower levels come first, and a user's `ratio` never rises from one level to the next."""
 
     user: np.ndarray
-    rung: np.ndarray
+    level: np.ndarray
     source: np.ndarray
     target: np.ndarray
     cost: np.ndarray
     ratio: np.ndarray  # infinite for a step that is free
 
 
-def climb(gains: np.ndarray, costs: np.ndarray, start: np.ndarray | None = None) -> Steps:
+def hull_steps(gains: np.ndarray, costs: np.ndarray, start: np.ndarray | None = None) -> Steps:
     """Walks the upper convex hull of each user's (cost, gain) points, from their arm in `start`.
 
     `gains` and `costs` are (users, arms). By default everyone starts at the control, in column 0. A step
@@ -63,16 +63,16 @@ def climb(gains: np.ndarray, costs: np.ndarray, start: np.ndarray | None = None)
     """
     user = np.arange(len(gains))
     arm, ceiling = np.zeros_like(user) if start is None else start, np.full(len(user), np.inf)
-    rungs = []
-    for rung in range(gains.shape[1]):
+    levels = []
+    for level in range(gains.shape[1]):
         extra_gain = gains[user] - gains[user, arm, None]
         extra_cost = costs[user] - costs[user, arm, None]
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             ratios = np.where((extra_gain > 0) & (extra_cost >= 0), extra_gain / extra_cost, -1)
         target = ratios.argmax(axis=1)
         best = np.arange(len(user)), target
-        climbs = ratios[best] > 0
-        user, source, arm = user[climbs], arm[climbs], target[climbs]
-        ceiling = np.minimum(ceiling, ratios[best])[climbs]
-        rungs.append((user, np.full(len(user), rung), source, arm, extra_cost[best][climbs], ceiling))
-    return Steps(*(np.concatenate(column) for column in zip(*rungs, strict=True)))
+        gains_more = ratios[best] > 0
+        user, source, arm = user[gains_more], arm[gains_more], target[gains_more]
+        ceiling = np.minimum(ceiling, ratios[best])[gains_more]
+        levels.append((user, np.full(len(user), level), source, arm, extra_cost[best][gains_more], ceiling))
+    return Steps(*(np.concatenate(column) for column in zip(*levels, strict=True)))

@@ -10,20 +10,18 @@ import pandas as pd
 from disco import limits
 from disco.data import columns
 from disco.data.doses import nearest_offer
-from disco.data.labels import as_labels, as_numbers, label_of
+from disco.data.faults import control_fault, outcome_fault, small_arm_fault, time_fault
+from disco.data.labels import Label, as_labels, as_numbers, label_of, require_columns
 from disco.data.periods import OTHER_DOSE, count_by_hour, find_periods
 from disco.data.profile import (
     SAMPLE_ROWS,
     Profile,
-    Treatment,
     describe_features,
-    describe_numbers,
     describe_outcome,
+    describe_treatment,
 )
 from disco.data.twins import twin_sets
 from disco.errors import ConfigError, DataError
-from disco.model.inference.scoring import require
-from disco.model.storage import Label
 
 Dose = float | Sequence[float]
 
@@ -66,7 +64,7 @@ class Roles:
             raise ConfigError("A treatment of several columns needs `offers`: the doses to score.")
         optional = [name for name in (self.user_id, self.time, self.propensity) if name]
         names = [*self.features, *self.treatment, self.outcome, *optional]
-        require(frame, names)
+        require_columns(frame, names)
         if frame.empty:
             raise DataError("The frame has no rows.")
         for name in (*self.treatment, self.outcome, *optional):
@@ -105,12 +103,18 @@ def prepare(frame: pd.DataFrame, roles: Roles) -> tuple[pd.DataFrame, Profile, t
             raise DataError(f"{roles.propensity!r} is 1 in every row, so nothing was left to chance.")
 
     sample = rows.sample(SAMPLE_ROWS, random_state=0) if len(rows) > SAMPLE_ROWS else rows
-    treatment, labels = _doses(rows, roles) if roles.offers is not None else _arms(rows, frame, roles)
+    offers = _named_doses(roles)
+    labels = tuple(offers) or _labels(rows, frame, roles)
+    counts = rows[columns.ARM].value_counts()
+    arm_rows = {arm: counts.get(arm, 0) for arm in map(label_of, labels)}
+    treatment = describe_treatment(roles.treatment, arm_rows, offers, rows)
+    if offers and all(dose.distinct == 1 for dose in treatment.doses):
+        raise DataError(f"Every row has the same dose in {list(roles.treatment)}.")
     if roles.time:
-        treatment = _over_time(rows, treatment, roles.time)
+        arm = rows[columns.ARM].astype(object).fillna(OTHER_DOSE) if offers else rows[columns.ARM]
+        counted = count_by_hour(rows[columns.TIME].to_numpy(), arm, rows[columns.PROPENSITY].to_numpy())
+        treatment = treatment.over(find_periods(counted))
     y = rows[columns.OUTCOME]
-    if y.min() == y.max():
-        raise DataError(f"{roles.outcome!r} is {y.min():g} in every row, so there is nothing to learn.")
     profile = Profile(
         rows=len(rows),
         features=describe_features(sample, features, text),
@@ -124,6 +128,10 @@ def prepare(frame: pd.DataFrame, roles: Roles) -> tuple[pd.DataFrame, Profile, t
             tails=y.to_numpy(),
         ),
     )
+    name = roles.treatment[0]
+    fault = None if offers else control_fault(name, arm_rows) or small_arm_fault(name, arm_rows)
+    if fault := fault or time_fault(roles.time, treatment) or outcome_fault(profile):
+        raise DataError(fault[0].upper() + fault[1:])
     return rows, profile, labels
 
 
@@ -150,15 +158,6 @@ def _holds_labels(name: str, column: pd.Series) -> bool:
         f"Column {name!r} holds mostly numbers, but also {cells[~readable].iloc[0]!r}. Make such cells "
         "numbers or gaps. If the column holds labels, list it in `categorical`."
     )
-
-
-def _over_time(rows: pd.DataFrame, treatment: Treatment, time: str) -> Treatment:
-    arm = rows[columns.ARM].astype(object).fillna(OTHER_DOSE) if treatment.doses else rows[columns.ARM]
-    counts = count_by_hour(rows[columns.TIME].to_numpy(), arm, rows[columns.PROPENSITY].to_numpy())
-    treatment = treatment.over(find_periods(counts))
-    if fault := treatment.fault_in_time(time):
-        raise DataError(fault)
-    return treatment
 
 
 def _times(frame: pd.DataFrame, name: str) -> np.ndarray:
@@ -188,35 +187,23 @@ def _following(exposure: pd.DataFrame, user: np.ndarray, time: np.ndarray) -> pd
     return following.rename(columns=lambda name: name.replace(columns.PREFIX, f"{columns.PREFIX}next_"))
 
 
-def _arms(rows: pd.DataFrame, frame: pd.DataFrame, roles: Roles) -> tuple[Treatment, tuple[Label, ...]]:
-    name, control = roles.treatment[0], label_of(roles.control)
-    counts = rows[columns.ARM].value_counts().loc[lambda counts: counts > 0]
-    if len(counts) > limits.MAX_ARMS:
+def _labels(rows: pd.DataFrame, frame: pd.DataFrame, roles: Roles) -> tuple[Label, ...]:
+    """The control and then the offers in order, each as the frame spells it."""
+    name, control, arms = roles.treatment[0], label_of(roles.control), set(rows[columns.ARM].unique())
+    if len(arms) > limits.MAX_ARMS:
         raise DataError(
-            f"{name!r} has {len(counts):,} values; the limit is {limits.MAX_ARMS} arms. "
+            f"{name!r} has {len(arms):,} values; the limit is {limits.MAX_ARMS} arms. "
             "If it is a dose, pass `offers`."
-        )
-    if control not in counts:
-        raise DataError(
-            f"The control {roles.control!r} is not among the arms in {name!r}: {sorted(counts.index)}."
-        )
-    if len(counts) < 2:
-        raise DataError(f"{name!r} holds only the control, {roles.control!r}.")
-    if counts.min() < limits.MIN_ROWS_PER_ARM:
-        raise DataError(
-            f"The arm {counts.idxmin()!r} has {counts.min()} rows; each needs {limits.MIN_ROWS_PER_ARM}."
         )
     values: list[Any] = frame[name].drop_duplicates().tolist()
     written = {label_of(value): value if isinstance(value, Label) else label_of(value) for value in values}
-    offers = sorted(
-        set(counts.index) - {control}, key=lambda arm: (isinstance(written[arm], str), written[arm])
-    )
-    arms = (control, *offers)
-    shares = tuple(counts[arm] / len(rows) for arm in arms)
-    return Treatment(columns=(name,), arms=arms, shares=shares), tuple(written[arm] for arm in arms)
+    offers = sorted((written[arm] for arm in arms - {control}), key=lambda arm: (isinstance(arm, str), arm))
+    return written.get(control, control), *offers
 
 
 def _named_doses(roles: Roles) -> dict[str, tuple[float, ...]]:
+    if roles.offers is None:
+        return {}
     if not roles.offers or "control" in roles.offers or len(roles.offers) >= limits.MAX_ARMS:
         raise ConfigError(f"`offers` must name 1 to {limits.MAX_ARMS - 1} doses, none of them 'control'.")
     arms = {"control": roles.control, **roles.offers}
@@ -224,14 +211,3 @@ def _named_doses(roles: Roles) -> dict[str, tuple[float, ...]]:
         if np.size(dose) != len(roles.treatment) or np.asarray(dose).dtype.kind not in "iuf":
             raise ConfigError(f"The dose of {label!r} must be a number for each of {list(roles.treatment)}.")
     return {str(label): tuple(np.ravel(dose)) for label, dose in arms.items()}
-
-
-def _doses(rows: pd.DataFrame, roles: Roles) -> tuple[Treatment, tuple[Label, ...]]:
-    doses = tuple(
-        describe_numbers(name, rows[columns.dose(position)].to_numpy())
-        for position, name in enumerate(roles.treatment)
-    )
-    if all(dose.distinct == 1 for dose in doses):
-        raise DataError(f"Every row has the same dose in {list(roles.treatment)}.")
-    labels, offers = zip(*_named_doses(roles).items(), strict=True)
-    return Treatment(columns=tuple(roles.treatment), arms=labels, doses=doses, offers=offers), labels

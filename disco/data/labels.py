@@ -1,6 +1,8 @@
-"""One reading of a column as numbers or as labels, whichever type it arrives in."""
+"""Reads a frame's or an Arrow table's columns as numbers or as labels, whichever type they arrive in."""
 
-from typing import Any
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -9,6 +11,8 @@ import pyarrow.compute as pc
 
 from disco.errors import DataError
 
+Table: TypeAlias = pd.DataFrame | pa.Table
+Label = bool | int | float | str  # an arm as the user wrote it
 Column = Any  # a pandas Series, or a pyarrow Array or ChunkedArray
 
 
@@ -48,3 +52,17 @@ def as_numbers(name: str, values: Column) -> np.ndarray:
         return values.to_numpy(dtype=np.float64, na_value=np.nan)
     except (ValueError, TypeError, pa.ArrowNotImplementedError) as error:
         raise DataError(f"Column {name!r} must hold numbers: {error}") from None
+
+
+def column_names(table: Table) -> list[str]:
+    return list(table.columns if isinstance(table, pd.DataFrame) else table.column_names)
+
+
+def require_columns(table: Table, names: Sequence[str]) -> None:
+    present = Counter(column_names(table))
+    if doubled := [name for name in names if present[name] > 1]:
+        raise DataError(f"The table has more than one column named {doubled[0]!r}.")
+    if missing := [name for name in names if name not in present]:
+        raise DataError(
+            f"The table lacks the column{'s' * (len(missing) > 1)} {', '.join(map(repr, missing))}."
+        )

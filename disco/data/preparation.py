@@ -65,7 +65,6 @@ class Preparation(BaseModel, frozen=True):
     categorical: tuple[str, ...]  # the features that were read as labels
     feature_types: dict[str, FeatureType]  # as pandas would read them from the input
     split: str  # what decides the holdout; models with different splits cannot be compared
-    control: str
     arm_rows: dict[str, int]  # training rows for each arm, the control first
     logged_rows: int  # in the exposures table as it was given
     training_rows: int

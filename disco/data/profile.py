@@ -1,15 +1,16 @@
 """What the training rows look like. The encoder is built from it, and drift is measured against it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Literal, Self
 
 import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
+from disco.data import columns
 from disco.data.labels import as_labels, as_numbers
-from disco.data.periods import Period, compared_rows, uncompared_offers
-from disco.limits import MIN_ROWS_PER_ARM
+from disco.data.periods import Period, compared_rows
+from disco.limits import DOSE_MARGIN
 
 SAMPLE_ROWS = 100_000
 QUANTILE_LEVELS = (0, 0.001, *(step / 100 for step in range(1, 100)), 0.999, 1)
@@ -28,6 +29,12 @@ class Numeric(BaseModel, frozen=True):
 
     def quantile(self, level: float) -> float:
         return float(np.interp(level, QUANTILE_LEVELS, self.quantiles))
+
+    def far_from(self, doses: np.ndarray) -> np.ndarray:
+        """Which doses lie outside this column's range by more than DOSE_MARGIN of it."""
+        lowest, highest = self.quantiles[0], self.quantiles[-1]
+        margin = DOSE_MARGIN * (highest - lowest) + 1e-6 * abs(highest)
+        return (doses < lowest - margin) | (doses > highest + margin)
 
 
 class Categorical(BaseModel, frozen=True):
@@ -54,19 +61,6 @@ class Treatment(BaseModel, frozen=True):
             shares = tuple(rows / rows.sum())
         return self.model_copy(update={"periods": periods, "shares": shares})
 
-    def fault_in_time(self, time: str) -> str | None:
-        """Why an offer's effect cannot be told from a change over time, if it cannot."""
-        if self.doses:
-            alone = self.arms[1:] if self.periods and not any(each.rows for each in self.periods) else ()
-        else:
-            alone = uncompared_offers(self.periods, self.arms)
-        if not alone:
-            return None
-        return (
-            f"by column {time!r}, {', '.join(map(repr, alone))} never ran side by side with the control for "
-            f"{MIN_ROWS_PER_ARM} rows, so an effect cannot be told from a change over time."
-        )
-
 
 class Outcome(BaseModel, frozen=True):
     name: str
@@ -77,6 +71,11 @@ class Outcome(BaseModel, frozen=True):
     log_positives: Numeric
     # The range of all training rows but FREAK_ROWS at each end. Older models were trained without it.
     usual_range: tuple[float, float] | None = None
+
+    def rarity(self, common_rate: float) -> float:
+        """How many times more rows it takes to see an event than at `common_rate`; at least 1."""
+        rate = min(self.zeros, 1 - self.zeros) if self.binary else 1 - self.zeros
+        return max(1, common_rate / max(rate, 1e-6))
 
 
 class Profile(BaseModel, frozen=True):
@@ -151,4 +150,20 @@ def describe_outcome(
         values=describe_numbers(name, sample),
         log_positives=describe_numbers(name, np.log(sample[sample > 0])),
         usual_range=(ordered[freaks], ordered[-1 - freaks]),
+    )
+
+
+def describe_treatment(
+    names: Sequence[str],
+    arm_rows: Mapping[str, int],
+    offers: Mapping[str, tuple[float, ...]],
+    sample: pd.DataFrame,
+) -> Treatment:
+    """From each named arm's rows, the control first, or else from the `offers` and a sample of doses."""
+    if not offers:
+        shares = tuple(rows / sum(arm_rows.values()) for rows in arm_rows.values())
+        return Treatment(columns=tuple(names), arms=tuple(arm_rows), shares=shares)
+    doses = (describe_numbers(name, sample[columns.dose(part)].to_numpy()) for part, name in enumerate(names))
+    return Treatment(
+        columns=tuple(names), arms=tuple(offers), doses=tuple(doses), offers=tuple(offers.values())
     )

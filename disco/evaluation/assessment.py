@@ -11,7 +11,7 @@ from disco.data import columns
 from disco.data.labels import as_numbers
 from disco.data.profile import Profile
 from disco.data.weights import Weights, lineups, positions
-from disco.evaluation.bins import Ranks, Segments
+from disco.evaluation.bins import ScoreBins, Segments
 from disco.evaluation.calibration_check import calibration_faults
 from disco.evaluation.policy import PolicyAssessor
 from disco.evaluation.records import Assessment, Cell, Curve, Driver, Layer3, Offer, Segment
@@ -19,7 +19,7 @@ from disco.evaluation.tally import Gains, Rows, group_of
 from disco.metrics.ranking import lead
 
 DRIVERS = 4
-LEAST_EXPLAINED = 0.02
+MIN_EXPLAINED = 0.02
 SHARES = np.linspace(0, 1, 21)
 
 Sums = dict[Any, Any]  # values that add up across batches
@@ -44,13 +44,15 @@ class Assessor:
         finite = np.isfinite(predicted).all(axis=1)
         sample, predicted = sample.filter(finite), predicted[finite]
         uplifts = predicted[:, 1:] - predicted[:, :1]
-        dust = 2 * np.finfo(np.float32).eps * np.median(np.abs(predicted)) if len(sample) else 0
-        self.ranks = {offer: Ranks.of(uplifts[:, place], dust) for place, offer in enumerate(self.arms[1:])}
+        tie_tolerance = 2 * np.finfo(np.float32).eps * np.median(np.abs(predicted)) if len(sample) else 0
+        self.ranks = {
+            offer: ScoreBins.of(uplifts[:, place], tie_tolerance) for place, offer in enumerate(self.arms[1:])
+        }
         self.policy = PolicyAssessor(self.arms, budget, predicted)
         used = [Segments(each) for each in model.profile.features if each.name in model.used_features]
         ranked = [(segments.explains(sample, uplifts), segments) for segments in used if len(sample)]
         ranked.sort(key=lambda pair: -pair[0])
-        self.drivers = [pair for pair in ranked[:DRIVERS] if pair[0] >= LEAST_EXPLAINED]
+        self.drivers = [pair for pair in ranked[:DRIVERS] if pair[0] >= MIN_EXPLAINED]
 
     def read(self, table: pa.Table) -> tuple[Rows, int]:
         """The rows with this model's predictions, and for how many those were not finite."""
@@ -95,7 +97,7 @@ class Assessor:
         if sums["broken"]:
             faults = [f"Its output is not finite for {sums['broken']:,} of {sums['rows']:,} held-out rows."]
         else:
-            faults = list(calibration_faults(self._throughout(levels), offers, self.tonight.outcome))
+            faults = list(calibration_faults(self._always_run(levels), offers, self.tonight.outcome))
         means = np.array([level.predicted for level in levels.values()])
         return Assessment(
             rows=sums["rows"],
@@ -108,7 +110,7 @@ class Assessor:
             layer3=layer3,
         )
 
-    def _throughout(self, levels: Mapping[str, Cell]) -> dict[str, Cell]:
+    def _always_run(self, levels: Mapping[str, Cell]) -> dict[str, Cell]:
         """The arms that ran in every period with a contrast. The others' levels are those of their times."""
         treatment = self.tonight.treatment
         ran = lineups(treatment)

@@ -17,17 +17,17 @@ NAMED_LEVELS = 6
 
 
 @dataclass(frozen=True)
-class Ranks:
+class ScoreBins:
     """About a hundred cells of scores, the highest first. Tied scores share a cell."""
 
     edges: np.ndarray
 
     @classmethod
-    def of(cls, sample: np.ndarray, dust: float = 0) -> Self:
-        """Scores within `dust` of each other are tied, however small they are."""
+    def of(cls, sample: np.ndarray, tie_tolerance: float = 0) -> Self:
+        """Scores within `tie_tolerance` of each other are tied, however small they are."""
         finite = sample[np.isfinite(sample)]
         marks = np.quantile(finite, np.linspace(0, 1, RANKS + 1), method="nearest") if len(finite) else finite
-        apart = np.diff(marks) > np.maximum(ROUNDING * np.abs(marks[1:]), dust)
+        apart = np.diff(marks) > np.maximum(ROUNDING * np.abs(marks[1:]), tie_tolerance)
         # The last edge keeps infinite scores, which free offers have, to themselves.
         return cls(np.append((marks[1:] + marks[:-1])[apart] / 2, np.finfo(np.float64).max))
 

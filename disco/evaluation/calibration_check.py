@@ -50,7 +50,7 @@ def calibration_faults(
 
 
 def _exceeds(cells: Sequence[Cell], tolerance: float, chance: float) -> bool:
-    """Whether the cells' root mean square error is measurably above the tolerance."""
+    """Whether the cells' root mean square error exceeds the tolerance, by a non-central chi-squared test."""
     gaps = np.array([cell.predicted - cell.measured.value for cell in cells])
     # A holdout that happens to miss the rare large outcomes understates its own noise.
     errors = np.array([np.fmax(cell.measured.error, cell.noise) for cell in cells])

@@ -41,7 +41,7 @@ class Evaluator(Generic[Model]):
         self.forecast = forecast
         self.models = {"challenger": challenger}
         self.incomparable = (
-            obstacle(champion.profile, tonight, same_split=same_split, same_outcome=same_outcome)
+            why_incomparable(champion.profile, tonight, same_split=same_split, same_outcome=same_outcome)
             if champion
             else None
         )
@@ -121,7 +121,7 @@ def merge(left: Sums, right: Sums) -> Sums:
     return merged
 
 
-def obstacle(
+def why_incomparable(
     champion: Profile, tonight: Profile, *, same_split: bool, same_outcome: bool = True
 ) -> str | None:
     """Why the champion cannot be measured on tonight's holdout, if it cannot."""

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from disco.allocation.convex_hull import Menu, Steps, climb
+from disco.allocation.convex_hull import PriceList, Steps, hull_steps
 from disco.config.decisions import Budget
-from disco.evaluation.bins import Ranks
+from disco.evaluation.bins import ScoreBins
 from disco.evaluation.records import Curve, Policy
 from disco.evaluation.tally import GROUPS, Gains, Rows, replicates
 from disco.metrics.estimate import Estimate
@@ -19,9 +19,9 @@ SPENDS = np.linspace(0, 1, 41) ** 2  # of the largest spend worth showing; dense
 class PolicyAssessor:
     def __init__(self, arms: Sequence[str], budget: Budget | None, sample: np.ndarray) -> None:
         """`sample` holds some rows' predicted outcomes, (rows, arms)."""
-        self.menu = Menu.of(arms, budget)
-        self.positions = [arms.index(arm) for arm in self.menu.arms]
-        self.ranks = Ranks.of(self._steps(sample[:, self.positions]).ratio)
+        self.price_list = PriceList.of(arms, budget)
+        self.positions = [arms.index(arm) for arm in self.price_list.arms]
+        self.ranks = ScoreBins.of(self._steps(sample[:, self.positions]).ratio)
 
     def summarise(self, rows: Rows) -> dict[Any, Any]:
         """A step from one offer to another gains the second's effect less the first's.
@@ -45,7 +45,7 @@ class PolicyAssessor:
         self, sums: Mapping[Any, Any], robust: bool, offers: Mapping[str, Gains], means: np.ndarray
     ) -> Policy | None:
         """`offers` holds each offer's gains on its own, and `means` each arm's mean predicted outcome."""
-        singles = [offers[offer] for offer in self.menu.arms[1:]]
+        singles = [offers[offer] for offer in self.price_list.arms[1:]]
         measured = [single.effect() for single in singles]
         if not any(effect.known for effect in measured):
             return None
@@ -56,13 +56,13 @@ class PolicyAssessor:
         )
         best = int(np.nanargmax([effect.value for effect in measured]))
         bar = ndtri(1 - 0.025 / len(measured)) * measured[best].error
-        costs = self.menu.costs(means[self.positions])
+        costs = self.price_list.costs(means[self.positions])
         full_spend = gains.size[0].sum()
         spends = SPENDS * (max(full_spend, costs[best + 1]) or 1)
 
         effects = np.stack([np.zeros(len(gains.gain)), *(single.gain.sum(axis=1) for single in singles)], 1)
-        ladder = [0, *climb(np.array([[0, *(effect.value for effect in measured)]]), costs[None]).target]
-        random = np.stack([np.interp(spends, costs[ladder], replicate[ladder]) for replicate in effects])
+        hull = [0, *hull_steps(np.array([[0, *(effect.value for effect in measured)]]), costs[None]).target]
+        random = np.stack([np.interp(spends, costs[hull], replicate[hull]) for replicate in effects])
         targeted = gains.curve(spends)
 
         def curve(figures: np.ndarray) -> Curve:
@@ -77,7 +77,7 @@ class PolicyAssessor:
             targeted=curve(targeted),
             random=Curve(x=tuple(spends), y=tuple(map(Estimate.from_replicates, random.T))),
             advantage=curve(targeted - random),
-            best_offer=self.menu.arms[best + 1],
+            best_offer=self.price_list.arms[best + 1],
             best_offer_spend=costs[best + 1],
             best_offer_gain=measured[best],
             best_offer_helps=bool(measured[best].low > 0 and measured[best].value > bar),
@@ -85,4 +85,4 @@ class PolicyAssessor:
         )
 
     def _steps(self, predicted: np.ndarray) -> Steps:
-        return climb(predicted - predicted[:, :1], self.menu.costs(predicted))
+        return hull_steps(predicted - predicted[:, :1], self.price_list.costs(predicted))

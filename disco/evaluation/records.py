@@ -1,4 +1,4 @@
-"""What evaluation, promotion and allocation found. Gains and spends are per held-out row unless said."""
+"""What evaluation and promotion found. Gains and spends are per held-out row."""
 
 import math
 from typing import Self
@@ -24,7 +24,7 @@ class Curve(Record):
 
 
 class Cell(Record):
-    """The model's word beside the measurement, for some of the rows."""
+    """The prediction beside the measurement, for some of the rows."""
 
     share: float
     predicted: float
@@ -91,7 +91,7 @@ class Assessment(Record):
         figures = {"holdout_rows": float(self.rows)}
         for offer in self.offers:
             arm = offer.suffix
-            figures |= _spelled_out({f"effect_{arm}": offer.effect.measured, f"auuc_{arm}": offer.auuc})
+            figures |= _with_bounds({f"effect_{arm}": offer.effect.measured, f"auuc_{arm}": offer.auuc})
             figures[f"normalised_auuc_{arm}"] = offer.normalised_auuc
         if self.layer3:
             figures |= {f"layer3_error_{name}": error.value for name, error in self.layer3.errors.items()}
@@ -116,7 +116,7 @@ class Evaluation(Record):
     def metrics(self) -> dict[str, float]:
         """The challenger's headline figures."""
         paired = {"improvement_on_champion": self.comparison.improvement} if self.comparison else {}
-        return self.challenger.metrics() | _finite(_spelled_out(paired))
+        return self.challenger.metrics() | _finite(_with_bounds(paired))
 
 
 class Decision(Record):
@@ -124,24 +124,7 @@ class Decision(Record):
     reasons: tuple[str, ...]
 
 
-class Given(Record):
-    """Totals over some users, as the model expects them."""
-
-    users: int
-    spend: float
-    gain: float
-
-
-class Allocation(Given):
-    total: float  # the budget
-    eligible: int
-    explore: float  # the share in force: less than the config's when the budget cannot pay for that
-    explored: Given
-    arms: dict[str, Given]  # the control first
-    unscored: tuple[str, ...]  # offers with a cost that the scoring model does not know
-
-
-def _spelled_out(estimates: dict[str, Estimate]) -> dict[str, float]:
+def _with_bounds(estimates: dict[str, Estimate]) -> dict[str, float]:
     # The bounds go in front, where they cannot be mistaken for part of an arm's label.
     return {
         prefix + name: figure

@@ -1,8 +1,8 @@
 """Sums over an experiment's rows that add up across batches, and the gains that they measure.
 
-A tally asks what would be gained by moving rows from one arm to another, cell by cell. Users fall into a
-fixed number of groups by their hash, and every sum is kept per group. Leaving out one group at a time gives
-intervals clustered by user, wherever a user's rows lie, in memory that does not grow with the rows.
+A tally holds what would be gained by moving rows from the control to an offer, cell by cell. Users fall into
+GROUPS groups by their hash, and every sum is kept per group. The delete-a-group jackknife then gives
+intervals clustered by user, in memory that does not grow with the rows.
 """
 
 from collections.abc import Sequence
@@ -16,8 +16,8 @@ import pandas as pd
 from disco.metrics.estimate import Estimate
 
 GROUPS = 64
-FEWEST_ROWS = 5  # in an arm; with fewer, a doubly robust figure is the model's word and not a measurement
-FEWEST_EVENTS = 5  # outcomes other than zero; with fewer, an interval comes out far too narrow
+MIN_ROWS = 5  # in an arm; with fewer, a doubly robust figure is a prediction and not a measurement
+MIN_EVENTS = 5  # outcomes other than zero; with fewer, an interval comes out far too narrow
 
 # What is summed for each arm. The first five are signed: plus for a move into the arm, minus for one out.
 _SUMS = _MOVED, _PREDICTED, _WEIGHT, _OUTCOME, _RESIDUAL, _SEEN, _EVENTS, _SQUARED_WEIGHT = range(8)
@@ -158,7 +158,7 @@ class Gains:
 
     gain: np.ndarray  # (replicates, cells)
     size: np.ndarray  # (replicates, cells)
-    predicted: np.ndarray  # (cells,): the model's own word for `gain`
+    predicted: np.ndarray  # (cells,): the model's prediction of `gain`
     variance: np.ndarray  # (cells,): of `gain`, were outcomes independent with variance 1
     seen: np.ndarray  # (cells, arms): the rows that `gain` rests on
     events: np.ndarray  # (cells,): those of them whose outcome is not zero
@@ -183,10 +183,10 @@ class Gains:
 
     def estimate(self, figure: np.ndarray, cells: np.ndarray | slice = slice(None)) -> Estimate:
         """A figure worked out on each replicate, as far as the rows in its `cells` can support it."""
-        if np.sort(self.seen[cells].sum(axis=0))[-2:].min() < FEWEST_ROWS:
+        if np.sort(self.seen[cells].sum(axis=0))[-2:].min() < MIN_ROWS:
             return Estimate()
         found = Estimate.from_replicates(figure)
-        enough = self.events[cells].sum() >= FEWEST_EVENTS
+        enough = self.events[cells].sum() >= MIN_EVENTS
         return found if enough else Estimate(value=found.value, error=found.error)
 
     def curve(self, sizes: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """`DiscoModel`: the three layers of answers, on pandas frames."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self, get_args
@@ -13,17 +13,18 @@ from torch import Tensor
 
 from disco.config.model import ModelSettings
 from disco.data import frames
-from disco.data.labels import label_of
+from disco.data.labels import Label, Table, label_of, require_columns
 from disco.data.profile import Profile
 from disco.errors import ConfigError, DataError
 from disco.model import storage
 from disco.model.findings import Findings
 from disco.model.inference import causation, scoring
 from disco.model.inference.posterior import Posterior
-from disco.model.nn.encoding import Table
-from disco.model.nn.networks import TRAITS
 from disco.model.nn.predictor import Predictor
+from disco.model.training.checkpoint import Checkpointer, Progress
 from disco.model.training.phases import fit_predictor
+
+__all__ = ["DiscoModel", "Progress", "Reduction"]
 
 Reduction = Literal["expectation", "naive", "mode", "sample", "all_luck", "all_trait"]
 
@@ -69,19 +70,32 @@ class DiscoModel:
             features, categorical, treatments, control, offers, outcome, user_id, time, propensity
         )
         rows, profile, labels = frames.prepare(frame, roles)
-        return self.adopt(*fit_predictor(profile, [rows], self.settings, self._device), labels)
+        return self.fit_prepared(profile, [rows], labels=labels)
 
-    def adopt(self, predictor: Predictor, findings: Findings, labels: tuple[storage.Label, ...]) -> Self:
-        """Takes networks that `fit_predictor` trained."""
+    def fit_prepared(
+        self,
+        profile: Profile,
+        batches: Iterable[Table],
+        *,
+        labels: tuple[Label, ...] = (),
+        on_progress: Callable[[Progress], None] | None = None,
+        resume: Path | None = None,
+    ) -> Self:
+        """Learns from prepared `exposures`. Under torch.distributed, each worker brings its own rows."""
+        checkpointer = Checkpointer(on_progress, resume)
+        predictor, findings = fit_predictor(profile, batches, self.settings, self._device, checkpointer)
         description = storage.Description(
-            settings=self.settings, findings=findings, labels=labels, blueprint=predictor.blueprint
+            settings=self.settings,
+            findings=findings,
+            labels=labels or profile.treatment.arms,
+            spec=predictor.spec,
         )
         self._fitted = description, predictor
         return self
 
     def predict(self, frame: pd.DataFrame) -> pd.Series:
         """Layer 1, E[Y | x, t]."""
-        scoring.require(frame, self.profile.treatment.columns)
+        require_columns(frame, self.profile.treatment.columns)
         means = self._ask(
             frame.drop(columns=self.profile.outcome.name, errors="ignore"), lambda each, _: each.factual.mean
         )
@@ -127,7 +141,8 @@ class DiscoModel:
     def abduct(self, frame: pd.DataFrame) -> Representation:
         """The mean and variance of each row's representation. No evidence gives the prior, 0 and 1."""
         mean, variance = self._ask(frame, lambda each, _: each.representation())
-        names = [f"trait_{n}" for n in range(TRAITS)] + [f"portrait_{n}" for n in range(len(mean) - TRAITS)]
+        traits = self.predictor.spec.sizes.traits
+        names = [f"trait_{n}" for n in range(traits)] + [f"portrait_{n}" for n in range(len(mean) - traits)]
         return Representation(*(pd.DataFrame(part.T, frame.index, names, float) for part in (mean, variance)))
 
     def causation(self, frame: pd.DataFrame, offer: Any) -> pd.DataFrame:
@@ -148,10 +163,10 @@ class DiscoModel:
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
-        description, predictor = storage.read(Path(path))
-        return cls(**description.settings.model_dump()).adopt(
-            predictor, description.findings, description.labels
-        )
+        fitted = storage.read(Path(path))
+        model = cls(**fitted[0].settings.model_dump())
+        model._fitted = fitted
+        return model
 
     def to(self, device: str | torch.device) -> Self:
         """Scores on this device from now on."""
@@ -171,7 +186,7 @@ class DiscoModel:
 
     @property
     def profile(self) -> Profile:
-        return self._description.blueprint.profile
+        return self._description.spec.profile
 
     @property
     def arms(self) -> tuple[str, ...]:
@@ -184,7 +199,7 @@ class DiscoModel:
 
     @property
     def used_features(self) -> tuple[str, ...]:
-        """The features that scoring reads. The rest were found idle."""
+        """The features that scoring reads. Training dropped the rest."""
         used = {name for name, _ in self.predictor.encoder.slots}
         return tuple(name for name in self.features if name in used)
 

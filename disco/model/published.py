@@ -1,4 +1,7 @@
-"""The model's columns in the published tables."""
+"""The model's columns in the published tables.
+
+Registered models import `score_columns` from this module, so its name and path are a stored format.
+"""
 
 import numpy as np
 import pyarrow as pa
@@ -6,11 +9,10 @@ import torch
 from torch import Tensor
 
 from disco.data import columns
-from disco.data.labels import as_numbers
+from disco.data.labels import Table, as_numbers
 from disco.model.api import DiscoModel
 from disco.model.inference import scoring
 from disco.model.inference.posterior import Evidence, Posterior
-from disco.model.nn.encoding import Table
 from disco.model.nn.predictor import Treated
 from disco.model.training.examples import read_treatment
 

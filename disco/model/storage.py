@@ -1,24 +1,28 @@
 """A saved model: a folder with `model.json` and `weights.safetensors`. Nothing in it is a pickle."""
 
 import json
+import re
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import torch
 from pydantic import BaseModel
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
+from torch import Tensor
 
 from disco.config.model import ModelSettings
+from disco.data.labels import Label
+from disco.data.profile import Profile
 from disco.errors import DataError
 from disco.model.findings import Findings
-from disco.model.nn.predictor import Blueprint, Predictor
+from disco.model.nn.predictor import Predictor
+from disco.model.spec import ModelSpec, Sizes
 
-FORMAT_VERSION = 3  # format 2 lacks periods and the outcome's usual range, and format 1 also a shortcut
+FORMAT_VERSION = 3
 DESCRIPTION = "model.json"
 WEIGHTS = "weights.safetensors"
-
-Label = bool | int | float | str
 
 
 class Description(BaseModel, frozen=True):
@@ -26,7 +30,7 @@ class Description(BaseModel, frozen=True):
     settings: ModelSettings
     findings: Findings
     labels: tuple[Label, ...]  # the arms as the user wrote them, so that 5 comes back as 5 and not "5"
-    blueprint: Blueprint
+    spec: ModelSpec
 
 
 def write(folder: Path, description: Description, predictor: Predictor) -> None:
@@ -45,10 +49,13 @@ def read(folder: Path) -> tuple[Description, Predictor]:
         stored = json.loads((folder / DESCRIPTION).read_bytes())
         version = stored["format_version"]
         if version in range(1, FORMAT_VERSION + 1):
+            weights = load_file(folder / WEIGHTS)
+            if version < 3:
+                stored, weights = _upgrade_to_3(stored, weights)
             description = Description.model_validate(stored)
             with torch.random.fork_rng(devices=[]):
-                predictor = Predictor(description.blueprint)
-            predictor.load_state_dict(load_file(folder / WEIGHTS))
+                predictor = Predictor(description.spec)
+            predictor.load_state_dict(weights)
             return description, predictor
     except (OSError, ValueError, KeyError, RuntimeError, SafetensorError) as error:
         raise DataError(f"{folder} does not hold a whole saved model: {error}") from None
@@ -56,3 +63,20 @@ def read(folder: Path) -> tuple[Description, Predictor]:
         f"The model in {folder} has format {version}; this release reads up to format {FORMAT_VERSION}. "
         "Upgrade discomodel."
     )
+
+
+def _upgrade_to_3(stored: Any, weights: dict[str, Tensor]) -> tuple[Any, dict[str, Tensor]]:
+    """Formats 1 and 2 had no spec, and other names for the weights. Format 1 had no distilled network."""
+    old = stored["blueprint"]
+    profile = Profile.model_validate(old["profile"])
+    sizes = Sizes(members=old["members"], distilled=old.get("shortcut", ()))
+    names = {
+        "portraitist": "feature_encoder",
+        "portrait": "embedding",
+        "reader": "trait_encoder",
+        "shortcut": "distilled",
+    }
+    renamed = {
+        re.sub("|".join(names), lambda name: names[name[0]], key): part for key, part in weights.items()
+    }
+    return stored | {"format_version": 3, "spec": ModelSpec.of(profile, old["inputs"], sizes)}, renamed

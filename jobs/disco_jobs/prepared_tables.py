@@ -82,7 +82,6 @@ def prepare(spark: SparkSession, config: Config, as_of: date, folder: Path) -> P
         },
         split=_split(config, inputs),
         categorical=inputs.categorical,
-        control=next(iter(counts.arms)),
         arm_rows=counts.arms,
         logged_rows=counts.logged,
         training_rows=counts.training,

@@ -16,10 +16,9 @@ from disco.data.preparation import Reason
 from disco.data.profile import (
     FREAK_ROWS,
     Profile,
-    Treatment,
     describe_features,
-    describe_numbers,
     describe_outcome,
+    describe_treatment,
 )
 from disco.data.spark_text import in_sample
 from disco.errors import DataError
@@ -106,14 +105,7 @@ def describe_training(
     if sample.empty:
         return None
 
-    names, arms = config.exposures.treatment_columns, tuple(counts.arms)
-    if config.offers:
-        doses = (describe_numbers(name, sample[columns.dose(i)].to_numpy()) for i, name in enumerate(names))
-        offers = tuple(config.doses.values())
-        treatment = Treatment(columns=names, arms=arms, doses=tuple(doses), offers=offers)
-    else:
-        shares = tuple(rows / counts.training for rows in counts.arms.values())
-        treatment = Treatment(columns=names, arms=arms, shares=shares)
+    treatment = describe_treatment(config.exposures.treatment_columns, counts.arms, config.doses, sample)
     in_order = sample.sort_values([columns.TIME, columns.USER_HASH])
     dated = config.features if config.exposures.time else ()
     return Profile(

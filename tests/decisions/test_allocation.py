@@ -114,7 +114,7 @@ def test_an_offer_dearer_than_the_budget_does_not_block_a_cheap_one(large_gains,
 @pytest.mark.parametrize("bins", [knapsack.BINS, 64])
 def test_what_a_dear_step_leaves_over_buys_the_best_cheap_offers(bins, monkeypatch):
     monkeypatch.setattr(knapsack, "BINS", bins)
-    # The first users' ladders skip `small`. The others' have nothing else, and it gains them little.
+    # The first users' hulls skip `small`. The others' have nothing else, and it gains them little.
     outcomes = np.repeat([[0, 0.01, 0.9], [0, 0.001, 0]], 2_000, axis=0)
     config = config_with(total=500 * 101 + 100, cost={"small": 2, "large": 101}, explore=0)
     assignments, _ = allocated(scores_of(outcomes), config, batches=3)

@@ -50,7 +50,7 @@ def near(estimate, true):
 
 
 def true_policy_value(model, spend):
-    """By search for the price of money, with no ladder and no bins."""
+    """By search for the price of money, with no hull and no bins."""
     users = people(np.random.default_rng(9), 200_000)
     predicted, true = model.outcomes(users), truth(users)
     costs = np.stack([0 * predicted[:, 0], 0 * predicted[:, 0] + 2, 5 * predicted[:, 2]], axis=1)

@@ -150,9 +150,9 @@ def allocated(scores, config, treatment=PROFILE.treatment, as_of=TONIGHT, batche
     assigner = Assigner.of(treatment, config, as_of)
     parts = [scores.take(rows) for rows in np.array_split(np.arange(len(scores)), batches)]
 
-    def survey(plan):
-        return reduce(add, (assigner.survey(plan, part) for part in parts))
+    def scan(plan):
+        return reduce(add, (assigner.scan(plan, part) for part in parts))
 
-    plan = solve(assigner.opening_plan, survey, **options)
+    plan = solve(assigner.opening_plan, scan, **options)
     assignments = pa.concat_tables(assigner.assign(plan, part) for part in parts)
     return assignments.to_pandas(), assigner.conclude(plan, assigner.tally(assignments))

@@ -10,7 +10,7 @@ from disco.simulate import paper, worlds
 
 
 def carry(model, frame):
-    """The share of a surprise that is expected again under the same arm."""
+    """The share of a residual that is expected again under the same arm."""
     reruns = model.counterfactual(frame)
     again = reruns["coupon"].where(frame["arm"] == "coupon", reruns["none"])
     expected = model.predict(frame)
@@ -119,7 +119,7 @@ def test_reductions_of_a_binary_outcome(retention):
     frame = world.frame.head(1_000)
     expectation = model.counterfactual(frame)
     assert model.counterfactual(frame, "mode").equals((expectation > 0.5).astype(float))
-    # Taking the trait as known drops its doubt, which makes every answer surer.
+    # Taking the trait as known drops its score_variance, which makes every answer surer.
     assert ((model.counterfactual(frame, "naive") - 0.5).abs() >= (expectation - 0.5).abs() - 1e-6).all(
         axis=None
     )

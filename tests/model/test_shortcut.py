@@ -1,4 +1,4 @@
-"""The shortcut answers as the ensemble does, and threads change no score."""
+"""The distilled network answers as the ensemble does, and threads change no score."""
 
 import subprocess
 import sys
@@ -16,11 +16,11 @@ from disco.model.training import distillation
 
 @torch.no_grad()
 def uplifts(model, frame):
-    """Uncalibrated, by the shortcut (offers, rows) and by each member (offers, members, rows)."""
+    """Uncalibrated, by the distilled network (offers, rows) and by each member (offers, members, rows)."""
     predictor = model.predictor
-    assert predictor.shortcut is not None
+    assert predictor.distilled is not None
     values = predictor.encoder(frame)
-    short, members = predictor.raw_outcomes(values), predictor.by_arm(predictor.portrait(values)).mean
+    short, members = predictor.raw_outcomes(values), predictor.by_arm(predictor.embedding(values)).mean
     return short[1:] - short[:1], members[1:] - members[:1]
 
 
@@ -57,8 +57,8 @@ def test_the_ensemble_scores_when_no_shortcut_is_true_enough(fit, users, monkeyp
     short = fit(frame, max_steps=60)
     monkeypatch.setattr(distillation, "TOLERANCE", 0)
     whole = fit(frame, max_steps=60)
-    assert short.predictor.shortcut is not None
-    assert whole.predictor.shortcut is None
+    assert short.predictor.distilled is not None
+    assert whole.predictor.distilled is None
     assert (short.uplift(frame) - whole.uplift(frame))[1].std() < 0.03 * whole.uplift(frame)[1].std()
 
 

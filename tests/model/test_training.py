@@ -14,12 +14,15 @@ from disco.config.model import ModelSettings
 from disco.data import frames
 from disco.model.api import Reduction
 from disco.model.training import loop
-from disco.model.training.prepared import train
 from disco.simulate import worlds
 from tests.model.pretend_card import pretend_card
 
 QUICK = ModelSettings(max_steps=60)
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA card")
+
+
+def train(profile, batches, settings, device="cpu", **options):
+    return DiscoModel(**settings.model_dump(), device=device).fit_prepared(profile, batches, **options)
 
 
 def prepared():
@@ -92,7 +95,7 @@ def test_a_step_never_talks_to_the_host_as_a_cuda_graph_requires(world, monkeypa
         with Recorder():
             work()
 
-    monkeypatch.setattr(loop, "replayable", lambda work, _: partial(recorded, work))
+    monkeypatch.setattr(loop, "as_cuda_graph", lambda work, _: partial(recorded, work))
     experiment = world(500)
     DiscoModel(max_steps=1).fit(experiment.frame, **experiment.roles)
     assert "baddbmm" in used

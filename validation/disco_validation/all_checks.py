@@ -10,6 +10,7 @@ from pyspark.sql import functions as F
 from disco.config import Config
 from disco.config.gate import ALLOWABLE_CHECKS
 from disco.data import columns
+from disco.data.faults import outcome_fault, time_fault
 from disco.data.gate_result import Check, GateResult
 from disco.data.preparation import Preparation, Reason
 from disco.data.profile import Profile
@@ -67,10 +68,11 @@ def _training_checks(
     else:
         yield from experiment.check_arms(preparation, config)
     if section.time:
-        yield experiment.check_periods(profile.treatment, section.time)
+        fault = time_fault(section.time, profile.treatment)
+        yield experiment.verdict("side_by_side", "The offers ran side by side with the control.", fault)
     if section.propensity and not config.offers:
         yield check_arm_shares(exposures, section.propensity, profile.treatment.periods)
-    yield experiment.check_outcome_varies(profile)
+    yield experiment.verdict("outcome_varies", "The outcome varies.", outcome_fault(profile))
     yield from experiment.check_levels(exposures, preparation)
 
     keys = (columns.USER_HASH, columns.TIME)

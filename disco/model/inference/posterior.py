@@ -30,8 +30,10 @@ class Posterior:
         self.users = predictor.users(evidence.values, evidence.has_x)
         self.factual = predictor.forecast(self.users, evidence.treated)
         self.has_y = evidence.outcome.isfinite()
-        self.score = self.family.score(self.factual, self.family.tame(evidence.outcome.nan_to_num(0, 0, 0)))
-        self.context = predictor.context(self.users.portrait, evidence.has_x)
+        self.score = self.family.score(
+            self.factual, self.family.winsorise(evidence.outcome.nan_to_num(0, 0, 0))
+        )
+        self.context = predictor.context(self.users.embedding, evidence.has_x)
         self.trait = predictor.trait(self.context, evidence.treated, self.score, self.has_y)
 
     def expectation(self) -> Tensor:
@@ -55,7 +57,7 @@ class Posterior:
         return self.users.forecasts.mean
 
     def all_trait(self) -> Tensor:
-        return self._or_layer_2(self.family.replay(self.users.forecasts, self.score))
+        return self._or_layer_2(self.family.rank_preserving(self.users.forecasts, self.score))
 
     def rerun(self, treated: Treated) -> Tensor:
         """The expected outcome of each row under a treatment of its own: (rows,)."""
@@ -65,19 +67,21 @@ class Posterior:
     def causes(self, offer: int) -> Tensor:
         """P(y) under the offer and under the control, then PN, PS and PC, from x alone: (5, rows)."""
         layer_2 = self.users.forecasts.mean
-        if_success, if_failure = self._had_it_been(offer, 1), self._had_it_been(0, 0)
+        if_success, if_failure = self._given(offer, 1), self._given(0, 0)
         return torch.stack(
             [layer_2[offer], layer_2[0], 1 - if_success[0], if_failure[offer], if_success[offer]]
         )
 
     def representation(self) -> Tensor:
         """The mean and variance of z, (2, width, rows), in units where the prior is standard normal."""
-        portrait = self.predictor.abduction.standardise(self.users.portrait, self.users.has_x).flatten(0, 1)
-        # The paper's "variance near zero": x leaves no doubt about the portrait.
-        doubt = torch.where(self.users.has_x, 1e-6, 1.0).expand_as(portrait)
-        return torch.stack([torch.cat([self.trait.mean, portrait]), torch.cat([self.trait.variance, doubt])])
+        embedding = self.predictor.abduction.standardise(self.users.embedding, self.users.has_x).flatten(0, 1)
+        # The paper's "variance near zero": x fixes the embedding.
+        variance = torch.where(self.users.has_x, 1e-6, 1.0).expand_as(embedding)
+        return torch.stack(
+            [torch.cat([self.trait.mean, embedding]), torch.cat([self.trait.variance, variance])]
+        )
 
-    def _had_it_been(self, arm: int, outcome: float) -> Tensor:
+    def _given(self, arm: int, outcome: float) -> Tensor:
         known = torch.ones_like(self.has_y)
         treated = Treated(self.predictor.arm_codes[:, [arm]] * known, known * arm, known)
         return Posterior(

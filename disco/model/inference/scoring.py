@@ -1,48 +1,32 @@
 """Tables in, arrays out, in chunks that stay in the processor's cache."""
 
 import math
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
-from disco.data.labels import Column, as_numbers
+from disco.data.labels import Column, Table, as_numbers, column_names, require_columns
 from disco.errors import DataError
 from disco.model.inference.posterior import Evidence, Posterior
-from disco.model.nn.encoding import Table
 from disco.model.nn.predictor import Predictor, Treated
 from disco.model.threads import in_threads
 
 CHUNK_ROWS = {"cpu": 1 << 15, "cuda": 1 << 20}
-ENSEMBLE_WIDTH = 4  # roughly, over the shortcut's; its chunks are that much shorter
-
-
-def column_names(table: Table) -> list[str]:
-    return list(table.columns if isinstance(table, pd.DataFrame) else table.column_names)
-
-
-def require(table: Table, names: Sequence[str]) -> None:
-    present = Counter(column_names(table))
-    if doubled := [name for name in names if present[name] > 1]:
-        raise DataError(f"The table has more than one column named {doubled[0]!r}.")
-    if missing := [name for name in names if name not in present]:
-        raise DataError(
-            f"The table lacks the column{'s' * (len(missing) > 1)} {', '.join(map(repr, missing))}."
-        )
+ENSEMBLE_WIDTH = 4  # roughly, over the distilled network's; its chunks are that much shorter
 
 
 def outcomes(predictor: Predictor, table: Table) -> np.ndarray:
     """Layer 2: (rows, arms)."""
-    require(table, [name for name, _ in predictor.encoder.slots])
+    require_columns(table, [name for name, _ in predictor.encoder.slots])
     values = predictor.encoder(table)
 
     def answer(rows: slice) -> Tensor:
         return predictor.outcomes(values[:, rows].to(predictor.device))
 
-    width = ENSEMBLE_WIDTH if predictor.shortcut is None else 1
+    width = ENSEMBLE_WIDTH if predictor.distilled is None else 1
     return _in_chunks(answer, len(table), predictor.device, width).T
 
 
@@ -57,13 +41,13 @@ def uplifts(predictor: Predictor, outcomes: np.ndarray) -> np.ndarray:
 
 def evidence(predictor: Predictor, table: Table) -> Evidence:
     """Whatever the table holds of x, t and y."""
-    profile, present, rows = predictor.blueprint.profile, set(column_names(table)), len(table)
+    profile, present, rows = predictor.spec.profile, set(column_names(table)), len(table)
     treatment, outcome = profile.treatment.columns, profile.outcome.name
     has_x = any(feature.name in present for feature in profile.features) or not predictor.encoder.slots
     if has_x:
-        require(table, [name for name, _ in predictor.encoder.slots])
+        require_columns(table, [name for name, _ in predictor.encoder.slots])
     if present & set(treatment):
-        require(table, treatment)
+        require_columns(table, treatment)
     gaps = pd.Series(np.full(rows, np.nan))
     t: list[Column] = [table[name] if name in present else gaps for name in treatment]
     y = as_numbers(outcome, table[outcome] if outcome in present else gaps)

@@ -1,4 +1,4 @@
-"""One small network that gives the whole ensemble's Layer 2 answers, for every arm at once."""
+"""One small network that gives the ensemble's Layer 2 means for all arms. See `training.distillation`."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import silu
 
 
-class Shortcut(nn.Module):
+class DistilledNet(nn.Module):
     """(inputs, rows) to linked means (arms, rows). A layer reads a 1, the inputs and all earlier layers."""
 
     def __init__(self, inputs: int, widths: Sequence[int], arms: int) -> None:

@@ -24,7 +24,7 @@ class MLP(nn.Module):
     def __init__(self, members: int, width: int) -> None:
         super().__init__()
         self.dense = Dense(members, width, width)
-        self.activate = nn.SiLU()  # a module, so that `compression` can watch it
+        self.activate = nn.SiLU()  # a module, so that distillation can hook it
 
     def forward(self, hidden: Tensor) -> Tensor:
         return hidden.add(self.activate(self.dense(hidden)))
@@ -53,8 +53,8 @@ class TYGatedInjectBlock(nn.Module):
         self.inject_y = GatedInjectBlock(1, width, y_width)
 
     def forward(self, hidden: Tensor, t: Tensor, y: Tensor) -> Tensor:
-        ajar = hidden.new_ones(())
-        return silu(self.inject_y(self.inject_t(hidden, t, ajar), y, ajar))
+        open_gate = hidden.new_ones(())
+        return silu(self.inject_y(self.inject_t(hidden, t, open_gate), y, open_gate))
 
 
 class NormalVectorLayer(nn.Module):

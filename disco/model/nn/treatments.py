@@ -8,21 +8,20 @@ import torch
 from torch import Tensor
 
 from disco.data.labels import Column, as_labels, as_numbers
-from disco.data.profile import Numeric, Treatment
+from disco.data.profile import Numeric
 from disco.errors import DataError
-from disco.limits import DOSE_MARGIN
-from disco.model.nn.encoding import Basis, Encoder, all_inputs, slots_of
-
-DOSE_STEPS = 4
+from disco.model.inputs import slots_of
+from disco.model.nn.encoding import ColumnEncoder, PiecewiseLinear
+from disco.model.spec import ModelSpec
 
 
 class TreatmentCoder:
-    def __init__(self, treatment: Treatment) -> None:
-        self.treatment = treatment
+    def __init__(self, spec: ModelSpec) -> None:
+        self.treatment = treatment = spec.profile.treatment
         if treatment.doses:
-            inputs = all_inputs(treatment.doses, 0, DOSE_STEPS)
-            self._encoder = Encoder(treatment.doses, slots_of(inputs))
-            self._basis = Basis(inputs, slots_of(inputs))
+            inputs = spec.dose_inputs
+            self._encoder = ColumnEncoder(spec, slots_of(inputs))
+            self._basis = PiecewiseLinear(inputs, slots_of(inputs))
             self._weight = torch.tensor([[0.15 if each.detail else 0.4] for each in inputs])
             self.arm_codes, _, _ = self._read_doses(list(pd.DataFrame(treatment.offers).T.to_numpy()))
         else:
@@ -66,12 +65,10 @@ class TreatmentCoder:
 
 
 def _in_range(name: str, trained: Numeric, values: np.ndarray, strict: bool) -> np.ndarray:
-    lowest, highest = trained.quantiles[0], trained.quantiles[-1]
-    margin = DOSE_MARGIN * (highest - lowest) + 1e-6 * abs(highest)
-    far = (values < lowest - margin) | (values > highest + margin)
+    far = trained.far_from(values)
     if strict and far.any():
         raise DataError(
-            f"A dose of {values[far][0]:g} in {name!r} is far outside the {lowest:g} to {highest:g} "
-            "that the training data holds."
+            f"A dose of {values[far][0]:g} in {name!r} is far outside the "
+            f"{trained.quantile(0):g} to {trained.quantile(1):g} that the training data holds."
         )
     return np.where(far, np.nan, values)

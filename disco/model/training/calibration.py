@@ -1,4 +1,4 @@
-"""After training: does the effect really differ between users, and are the averages right?"""
+"""After training: corrects each arm's mean, and tests whether the effect differs between users."""
 
 import math
 
@@ -9,9 +9,9 @@ from disco.data.weights import lineups
 from disco.model.nn.predictor import Predictor
 from disco.model.training import workers
 from disco.model.training.examples import CHUNK, Examples, Exposures
+from disco.model.training.hyperparameters import HYPER
 
 CALIBRATION_ROWS = 200_000
-SIGNIFICANT = 1.645  # one-sided, at 5%
 
 
 @torch.no_grad()
@@ -21,7 +21,7 @@ def calibrate(predictor: Predictor, examples: Examples, held_out: Tensor) -> boo
     most = CALIBRATION_ROWS // workers.count()
     sample, unseen = rows[:most], rows[held_out.any(0)[rows]][:most]
     by_arm, own = _predict(predictor, examples, sample)
-    # Every row counts here: a sample of a heavy tail may miss what the experiment as a whole shows.
+    # Every row counts here: a sample of a heavy tail may excess_slope what the experiment as a whole shows.
     fitted = torch.cat(
         [own.mean(0), *(_fitted(predictor, examples, part) for part in rows[most:].split(CHUNK) if len(part))]
     )
@@ -32,42 +32,44 @@ def calibrate(predictor: Predictor, examples: Examples, held_out: Tensor) -> boo
 
     by_arm, own = (by_arm, own) if len(unseen) == len(rows) else _predict(predictor, examples, unseen)
     member = held_out[:, unseen].float().argmax(0)
-    slope, error = _slope(predictor, examples.now.take(unseen), examples.lot[unseen], by_arm, own, member)
-    varies = bool(slope > SIGNIFICANT * error)
-    # The networks saw more rows than this test did, so only a clear miss overrules their scale.
-    predictor.slope.copy_((1 + _beyond_noise(slope - 1, 2.5 * error)).clamp(0, 1.5) * varies)
+    slope, error = _slope(
+        predictor, examples.now.take(unseen), examples.fold_key[unseen], by_arm, own, member
+    )
+    varies = bool(slope > HYPER.varies_z * error)
+    # The networks saw more rows than this test did, so only a slope far from 1 rescales them.
+    predictor.slope.copy_((1 + _garrotte(slope - 1, 2.5 * error)).clamp(0, 1.5) * varies)
     return varies
 
 
 @torch.no_grad()
-def centre_portraits(predictor: Predictor, examples: Examples) -> None:
-    """Sets the units in which the population's portraits have mean 0 and variance 1."""
-    portrait = predictor.portrait(examples.values[:CHUNK].T)
+def centre_embeddings(predictor: Predictor, examples: Examples) -> None:
+    """Sets the units in which the population's embeddings have mean 0 and variance 1."""
+    embedding = predictor.embedding(examples.values[:CHUNK].T)
     abduction = predictor.abduction
-    abduction.portrait_mean.copy_(_average(portrait))
-    abduction.portrait_deviation.copy_((_average((portrait - abduction.portrait_mean) ** 2) + 1e-4).sqrt())
-    abduction.absent_x.copy_(abduction.portrait_mean)
+    abduction.embedding_mean.copy_(_average(embedding))
+    abduction.embedding_deviation.copy_((_average((embedding - abduction.embedding_mean) ** 2) + 1e-4).sqrt())
+    abduction.absent_x.copy_(abduction.embedding_mean)
 
 
 def _predict(predictor: Predictor, examples: Examples, rows: Tensor) -> tuple[Tensor, Tensor]:
     """Each member's means under every arm (arms, members, rows), and under the treatment given."""
     by_arm, own = [], []
     for part in rows.split(CHUNK):
-        portrait = predictor.portrait(examples.values[part].T)
-        by_arm.append(predictor.by_arm(portrait).mean)
-        own.append(predictor.by_member(portrait, examples.now.code[part].T).mean)
+        embedding = predictor.embedding(examples.values[part].T)
+        by_arm.append(predictor.by_arm(embedding).mean)
+        own.append(predictor.by_member(embedding, examples.now.code[part].T).mean)
     return torch.cat(by_arm, dim=-1), torch.cat(own, dim=-1)
 
 
 def _average(values: Tensor) -> Tensor:
     """Over the last axis and all workers."""
-    sums = workers.total(values.double().sum(-1, keepdim=True))
-    return (sums / workers.total_rows(values.new_empty(values.shape[-1]))).float()
+    sums = workers.all_sum(values.double().sum(-1, keepdim=True))
+    return (sums / workers.count_rows(values.new_empty(values.shape[-1]))).float()
 
 
 def _fitted(predictor: Predictor, examples: Examples, rows: Tensor) -> Tensor:
-    portrait = predictor.portrait(examples.values[rows].T)
-    return predictor.by_member(portrait, examples.now.code[rows].T).mean.mean(0)
+    embedding = predictor.embedding(examples.values[rows].T)
+    return predictor.by_member(embedding, examples.now.code[rows].T).mean.mean(0)
 
 
 def _sum_by_cell(predictor: Predictor, now: Exposures, *values: Tensor) -> Tensor:
@@ -75,7 +77,7 @@ def _sum_by_cell(predictor: Predictor, now: Exposures, *values: Tensor) -> Tenso
     shape = lineups(predictor.coder.treatment).shape
     sums = torch.zeros(len(values), math.prod(shape), dtype=torch.float64, device=predictor.device)
     sums.index_add_(1, now.lineup * shape[1] + now.arm, torch.stack(values).double())
-    return workers.total(sums).view(len(values), *shape)
+    return workers.all_sum(sums).view(len(values), *shape)
 
 
 def _residuals(predictor: Predictor, now: Exposures, fitted: Tensor) -> Tensor:
@@ -94,25 +96,25 @@ def _residuals(predictor: Predictor, now: Exposures, fitted: Tensor) -> Tensor:
 
 
 def _shifts(predictor: Predictor, now: Exposures, fitted: Tensor) -> Tensor:
-    """A step towards zero mean residual in each arm, less the part of it that is within noise."""
+    """One Newton step towards a zero mean residual in each arm, shrunk by its standard error."""
     residual = now.weight * _residuals(predictor, now, fitted)
-    gap, variance, lever = _sum_by_cell(
-        predictor, now, residual, residual**2, now.weight * predictor.family.lever(fitted)
+    gap, variance, link_derivative = _sum_by_cell(
+        predictor, now, residual, residual**2, now.weight * predictor.family.link_derivative(fitted)
     ).sum(1)
-    return torch.nan_to_num(_beyond_noise(gap, variance.sqrt()) / lever, 0, 0, 0)
+    return torch.nan_to_num(_garrotte(gap, variance.sqrt()) / link_derivative, 0, 0, 0)
 
 
-def _beyond_noise(estimate: Tensor, noise: Tensor) -> Tensor:
-    """Zero within the noise, and nearly the whole estimate far outside it."""
+def _garrotte(estimate: Tensor, noise: Tensor) -> Tensor:
+    """The non-negative garrotte: zero within the noise, and estimate - noise^2 / estimate outside it."""
     return torch.where(estimate.abs() > noise, estimate - noise**2 / estimate, 0)
 
 
 def _slope(
-    predictor: Predictor, now: Exposures, lot: Tensor, by_arm: Tensor, own: Tensor, member: Tensor
+    predictor: Predictor, now: Exposures, fold_key: Tensor, by_arm: Tensor, own: Tensor, member: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """How much of the predicted differences in effect shows on rows that a member never saw, and its error.
+    """The best-linear-predictor test: the slope of true on predicted effects, and its clustered error.
 
-    Residuals are regressed on the interaction of user and arm: the prediction less its user and arm means.
+    Held-out residuals are regressed on the prediction less its user and arm means.
     """
     rows = torch.arange(len(member), device=member.device)
     effects = by_arm - _average(by_arm)
@@ -122,15 +124,15 @@ def _slope(
     interaction = (effects[now.arm, rows] - centre).double()
     residual = _residuals(predictor, now, own[member, rows])
     # Rows count for less where outcomes are noisier, alike in all arms so that the test stays fair.
-    weight = now.weight / predictor.family.lever(by_arm.mean(0)[member, rows]).clamp_min(1e-6)
+    weight = now.weight / predictor.family.link_derivative(by_arm.mean(0)[member, rows]).clamp_min(1e-6)
 
-    information, excess = workers.total(
+    information, excess = workers.all_sum(
         torch.stack([weight * interaction**2, weight * interaction * residual]).sum(1)
     )
-    miss = (excess / information).nan_to_num(nan=-1)
-    user = lot.unique_consecutive(return_inverse=True)[1]
-    pulls = torch.zeros_like(interaction).index_add_(
-        0, user, weight * interaction * (residual - miss * interaction)
+    excess_slope = (excess / information).nan_to_num(nan=-1)
+    user = fold_key.unique_consecutive(return_inverse=True)[1]
+    scores = torch.zeros_like(interaction).index_add_(
+        0, user, weight * interaction * (residual - excess_slope * interaction)
     )
-    error = workers.total(pulls.square().sum()).sqrt() / information
-    return (1 + miss).float(), error.nan_to_num(nan=1).float()
+    error = workers.all_sum(scores.square().sum()).sqrt() / information
+    return (1 + excess_slope).float(), error.nan_to_num(nan=1).float()

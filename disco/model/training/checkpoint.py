@@ -25,7 +25,7 @@ class Progress:
         save_file({name: part.cpu().clone() for name, part in self.state.items()}, folder / STATE_FILE)
 
 
-class Journal:
+class Checkpointer:
     """Holds every phase's state. On resuming, a finished phase finds its last state and does no more."""
 
     def __init__(self, on_progress: Callable[[Progress], None] | None, resume: Path | None) -> None:

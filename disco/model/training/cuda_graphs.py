@@ -7,12 +7,12 @@ import torch
 WARM_UP_CALLS = 3
 
 
-def replayable(work: Callable[[], None], device: torch.device) -> Callable[[], None]:
+def as_cuda_graph(work: Callable[[], None], device: torch.device) -> Callable[[], None]:
     """`work`, which must read and write only tensors that stay in place. Each call runs it exactly once."""
-    return _Replayed(work) if device.type == "cuda" else work
+    return _CudaGraph(work) if device.type == "cuda" else work
 
 
-class _Replayed:
+class _CudaGraph:
     def __init__(self, work: Callable[[], None]) -> None:
         self.work = work
         self.calls = 0

@@ -1,7 +1,7 @@
-"""Builds the shortcut from the trained ensemble's own units, by least squares.
+"""Distils the ensemble into one small network, by column subset selection and least squares.
 
-The members, and the arms within each, compute much the same things. So each layer keeps the few units from
-which the others follow, and the layers after it are fitted again to those.
+The members, and the arms within each, compute much the same things. So each layer keeps the few units that
+predict the others, and the layers after it are fitted again to those.
 """
 
 from collections import defaultdict
@@ -14,13 +14,13 @@ from torch.nn.functional import silu
 from disco.model.nn.predictor import Predictor
 
 SAMPLE_ROWS = 8192  # half to fit, and half to check
-MOST_INPUTS = 500  # so that the sample visits each
-MOST_UNITS = 600  # considered in a layer
+MAX_INPUTS = 500  # so that the sample visits each
+MAX_UNITS = 600  # considered in a layer
 SWAPPED_SHARE = 0.3  # of the values in a mixed row
 RIDGE = 1e-7
-FAINT_VARIANCE = 1e-5  # a unit that adds less would need a weight so large that float32 shows
-# Both are in units of the disagreement between members, which is what the data leaves in doubt anyway.
-LEAST_GAINS = (0.03, 0.015, 0.007)  # the error that a unit must remove; tried in turn
+MIN_VARIANCE = 1e-5  # a unit that adds less would need a weight so large that float32 shows
+# Both are in units of the disagreement between members, which stands for the model's own uncertainty.
+MIN_GAINS = (0.03, 0.015, 0.007)  # the error that a unit must remove; tried in turn
 TOLERANCE = 0.15
 
 
@@ -32,33 +32,29 @@ class Layer(NamedTuple):
 
 
 @torch.no_grad()
-def compress(predictor: Predictor, values: Tensor) -> Predictor:
-    """A copy with a shortcut, or the predictor itself when no shortcut is true enough to it.
+def distil(predictor: Predictor, values: Tensor) -> Predictor:
+    """A copy with a distilled network, or the predictor itself if none comes within TOLERANCE.
 
     `values` are encoded training rows (slots, rows), in a random order.
     """
-    if (
-        predictor.blueprint.members == 1
-        or len(predictor.blueprint.inputs) > MOST_INPUTS
-        or not values.numel()
-    ):
+    if predictor.spec.sizes.members == 1 or len(predictor.spec.inputs) > MAX_INPUTS or not values.numel():
         return predictor
     sample = _sample(predictor, values)
     fitting, checking = sample[:, ::2], sample[:, 1::2]
     layers, means = _observe(predictor, fitting)
     linked = predictor.family.link(means.double().mean(1))
-    by_member = predictor.by_arm(predictor.portrait(checking)).mean
-    for least_gain in LEAST_GAINS:
-        shortened = predictor.with_shortcut(_weights(predictor.basis(fitting), layers, linked, least_gain))
-        errors = _over_disagreement(shortened.raw_outcomes(checking) - by_member.mean(1), by_member)
+    by_member = predictor.by_arm(predictor.embedding(checking)).mean
+    for min_gain in MIN_GAINS:
+        distilled = predictor.with_distilled(_weights(predictor.basis(fitting), layers, linked, min_gain))
+        errors = _over_disagreement(distilled.raw_outcomes(checking) - by_member.mean(1), by_member)
         if all(error.square().sum(0).mean() < TOLERANCE**2 for error in errors):
-            return shortened
+            return distilled
     return predictor
 
 
 def _sample(predictor: Predictor, values: Tensor) -> Tensor:
-    """Training rows, then mixtures of them, so that the shortcut also holds for users unlike any seen."""
-    count, inputs = values.shape[1], predictor.blueprint.inputs
+    """Training rows, then mixtures of them, so that the result also holds for users unlike any seen."""
+    count, inputs = values.shape[1], predictor.spec.inputs
     position = torch.arange(SAMPLE_ROWS)
     rows = values[:, position % count]
     swapped = (torch.rand(rows.shape) < SWAPPED_SHARE) & (position >= min(count, SAMPLE_ROWS // 2))
@@ -93,9 +89,9 @@ def _observe(predictor: Predictor, values: Tensor) -> tuple[list[Layer], Tensor]
         if isinstance(module, nn.SiLU)
     ]
     with torch.enable_grad():
-        by_member = predictor.by_arm(predictor.portrait(values)).mean
+        by_member = predictor.by_arm(predictor.embedding(values)).mean
         answers = torch.cat(_over_disagreement(by_member.mean(1), by_member.detach()))
-        # One random mixture of the answers for each row stands in for them all.
+        # Hutchinson's trick: the gradient of one random mixture of the answers gives their importance.
         mixture = (answers * torch.randn_like(answers)).sum()
     for hook in hooks:
         hook.remove()
@@ -105,33 +101,33 @@ def _observe(predictor: Predictor, values: Tensor) -> tuple[list[Layer], Tensor]
         given, results = zip(*seen, strict=True)
         gradients = torch.autograd.grad(mixture, results, retain_graph=True)
         sums, slopes = (torch.cat(parts).flatten(0, 1) for parts in (given, gradients))
-        kept = (slopes.norm(dim=1) * sums.std(1)).topk(min(MOST_UNITS, len(sums))).indices
+        kept = (slopes.norm(dim=1) * sums.std(1)).topk(min(MAX_UNITS, len(sums))).indices
         layers.append(
             Layer(sums[kept].double(), _mean_products(slopes[kept].double(), slopes[kept].double()))
         )
     return layers, by_member.detach()
 
 
-def _weights(inputs: Tensor, layers: list[Layer], linked: Tensor, least_gain: float) -> list[Tensor]:
+def _weights(inputs: Tensor, layers: list[Layer], linked: Tensor, min_gain: float) -> list[Tensor]:
     state = torch.cat([inputs.new_ones(1, inputs.shape[1]), inputs]).double()
     weights = []
     for layer in layers:
         weight = _regression(layer.sums, state)
         units = silu(weight @ state)
         residuals = units - _regression(units, state) @ state
-        chosen = _choose(_mean_products(residuals, residuals), layer.importance, least_gain)
+        chosen = _choose(_mean_products(residuals, residuals), layer.importance, min_gain)
         weights.append(weight[chosen])
         state = torch.cat([state, units[chosen]])
     return [*weights, _regression(linked, state)]
 
 
-def _choose(covariance: Tensor, importance: Tensor, least_gain: float) -> list[int]:
-    """Pivoted Cholesky: takes the unit that best explains what matters in the rest, while that pays."""
+def _choose(covariance: Tensor, importance: Tensor, min_gain: float) -> list[int]:
+    """Pivoted Cholesky: takes the unit that removes the most weighted error, down to `min_gain`."""
     weighted = importance @ covariance
     chosen: list[int] = []
     while len(chosen) < len(covariance):
-        gain, unit = ((covariance * weighted).sum(0) / (covariance.diagonal() + FAINT_VARIANCE)).max(0)
-        if not gain > least_gain**2:
+        gain, unit = ((covariance * weighted).sum(0) / (covariance.diagonal() + MIN_VARIANCE)).max(0)
+        if not gain > min_gain**2:
             break
         chosen.append(int(unit))
         explained = covariance[unit] / covariance[unit, unit]

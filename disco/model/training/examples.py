@@ -9,18 +9,18 @@ import torch
 from torch import Tensor
 
 from disco.data import columns
-from disco.data.labels import as_numbers
+from disco.data.labels import Table, as_numbers
 from disco.data.weights import Weights, inverse_propensity
-from disco.model.nn.encoding import Slot, Table
-from disco.model.nn.networks import Parameters
+from disco.model.inputs import Slot
 from disco.model.nn.predictor import Predictor, Treated
+from disco.model.outcomes.family import Parameters
 from disco.model.training import workers
 
 CHUNK = 4096  # rows at a time in a pass over the examples, so that the layers stay in the cache
 
 
 class Exposures(NamedTuple):
-    """An exposure for each row. The weight undoes unequal propensities, and is 0 where there is none."""
+    """An exposure for each row. The weight is the inverse propensity, and 0 where there is no exposure."""
 
     code: Tensor  # (rows, width)
     arm: Tensor
@@ -33,12 +33,12 @@ class Exposures(NamedTuple):
     def treated(self) -> Treated:
         return Treated(self.code.T, self.arm, self.weight > 0)
 
-    def parameters(self, predictor: Predictor, portrait: Tensor) -> Parameters:
+    def parameters(self, predictor: Predictor, embedding: Tensor) -> Parameters:
         """Each member's description of these outcomes, at the level of the times when they happened.
 
         A row that is compared with none counts as having had the average treatment.
         """
-        parameters: Parameters = predictor.action.mechanism(portrait, self.code.T * self.compared)
+        parameters: Parameters = predictor.action.mechanism(embedding, self.code.T * self.compared)
         if predictor.lineup_offsets is None:
             return parameters
         offsets = predictor.lineup_offsets(self.lineup)
@@ -51,14 +51,14 @@ class Exposures(NamedTuple):
 class Examples(NamedTuple):
     slots: Sequence[Slot]
     values: Tensor  # (rows, slots)
-    lot: Tensor  # a random number that all of a user's rows share; it decides their fold
+    fold_key: Tensor  # a random number that all of a user's rows share; it decides their fold
     now: Exposures
     following: Exposures
 
     @property
     def rows(self) -> Tensor:
-        """Row numbers. Users are in a random order, so any first few are a fair sample."""
-        return torch.arange(len(self.lot), device=self.lot.device)
+        """Row numbers. UserForecasts are in a random order, so any first few are a fair sample."""
+        return torch.arange(len(self.fold_key), device=self.fold_key.device)
 
 
 def read_treatment(
@@ -79,9 +79,9 @@ def collect(predictor: Predictor, batches: Iterable[Table], seed: int) -> Exampl
         times.append(as_numbers(columns.TIME, batch[columns.TIME]))
         now.append(_exposures(predictor, batch, following=False))
         following.append(_exposures(predictor, batch, following=True))
-    lots = (pd.util.hash_array(np.concatenate(users) ^ seed) >> 1).astype(np.int64)
+    fold_keys = (pd.util.hash_array(np.concatenate(users) ^ seed) >> 1).astype(np.int64)
     outcomes = torch.cat([part.outcome for part in now]).numpy()
-    order = torch.from_numpy(np.lexsort((outcomes, np.concatenate(times), lots)))
+    order = torch.from_numpy(np.lexsort((outcomes, np.concatenate(times), fold_keys)))
 
     # Each batch goes straight to its sorted place, so that the features are never held three times.
     sorted_values = torch.empty(len(order), len(predictor.encoder.slots))
@@ -91,7 +91,7 @@ def collect(predictor: Predictor, batches: Iterable[Table], seed: int) -> Exampl
     return Examples(
         predictor.encoder.slots,
         sorted_values.to(device),
-        torch.from_numpy(lots)[order].to(device),
+        torch.from_numpy(fold_keys)[order].to(device),
         _join(now, order, device),
         _join(following, order, device),
     )
@@ -115,7 +115,7 @@ def _exposures(predictor: Predictor, batch: Table, *, following: bool) -> Exposu
     return Exposures(
         treated.code.T,
         treated.arm,
-        predictor.family.tame(torch.tensor(outcome, dtype=torch.float32).nan_to_num()),
+        predictor.family.winsorise(torch.tensor(outcome, dtype=torch.float32).nan_to_num()),
         torch.tensor(weight * np.isfinite(outcome), dtype=torch.float32) * treated.known,
         torch.from_numpy(compared),
         torch.from_numpy(weights.lineup),
@@ -124,5 +124,5 @@ def _exposures(predictor: Predictor, batch: Table, *, following: bool) -> Exposu
 
 def _join(parts: list[Exposures], order: Tensor, device: torch.device) -> Exposures:
     joined = Exposures(*(torch.cat(pieces)[order].to(device) for pieces in zip(*parts, strict=True)))
-    total, count = workers.total(torch.stack([joined.weight.sum(), (joined.weight > 0).sum()]))
+    total, count = workers.all_sum(torch.stack([joined.weight.sum(), (joined.weight > 0).sum()]))
     return joined._replace(weight=joined.weight * count / total.clamp_min(1e-12))

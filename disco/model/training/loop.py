@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from disco.model.training import workers
-from disco.model.training.checkpoint import Journal
-from disco.model.training.cuda_graphs import replayable
+from disco.model.training.checkpoint import Checkpointer
+from disco.model.training.cuda_graphs import as_cuda_graph
 from disco.model.training.examples import CHUNK
+from disco.model.training.hyperparameters import HYPER
 from disco.model.training.optimiser import Adam, GroupLasso
 
-ROUNDS = 5
 VALIDATION_ROWS = 32_768
 
 
@@ -43,17 +43,17 @@ class Phase:
         for part in self._validation_rows.split(CHUNK):
             weight = self.weight[part] * self.held_out[:, part]
             sums += torch.stack([(loss(part) * weight).sum(), weight.sum()])
-        total, weight = workers.total(sums)
+        total, weight = workers.all_sum(sums)
         return torch.nan_to_num(total / weight, nan=1e9)
 
 
-def minimise(phase: Phase, journal: Journal, seed: int) -> None:
+def minimise(phase: Phase, checkpointer: Checkpointer, seed: int) -> None:
     """Leaves the parameters where the validation loss was least."""
-    device, rows = phase.rows.device, workers.total_rows(phase.rows)
+    device, rows = phase.rows.device, workers.count_rows(phase.rows)
     batch_size = min(phase.batch_size, rows)
     adam = Adam(phase.parameters, phase.decay, phase.lasso, rows=rows, batch_size=batch_size)
     batch = torch.zeros(math.ceil(batch_size / workers.count()), dtype=torch.long, device=device)
-    steps_per_round = math.ceil(phase.steps / ROUNDS)
+    steps_per_round = math.ceil(phase.steps / HYPER.rounds)
     training_loss = adam.weights.new_zeros(())
 
     def find_gradient() -> None:
@@ -65,32 +65,23 @@ def minimise(phase: Phase, journal: Journal, seed: int) -> None:
 
     @torch.no_grad()
     def take_step() -> None:
-        warm, cool = (adam.step + 1) / 20, 2.05 - 2 * adam.step / (ROUNDS * steps_per_round)
+        warm, cool = (adam.step + 1) / 20, 2.05 - 2 * adam.step / (HYPER.rounds * steps_per_round)
         adam.update(phase.learning_rate * torch.minimum(warm, cool).clamp_max(1))
 
     best, best_loss = adam.weights.clone(), _validate(phase, adam).double()
     finished_rounds = torch.zeros((), dtype=torch.long)
-    journal.track(
-        phase.name,
-        [
-            adam.weights,
-            adam.velocity,
-            adam.squares,
-            adam.average,
-            adam.step,
-            best,
-            best_loss,
-            finished_rounds,
-        ],
+    moments = adam.velocity, adam.squares
+    checkpointer.track(
+        phase.name, [adam.weights, *moments, adam.average, adam.step, best, best_loss, finished_rounds]
     )
-    find_gradient, take_step = replayable(find_gradient, device), replayable(take_step, device)
-    while finished_rounds < ROUNDS:
+    find_gradient, take_step = as_cuda_graph(find_gradient, device), as_cuda_graph(take_step, device)
+    while finished_rounds < HYPER.rounds:
         training_loss.zero_()
         order = _shuffled(phase.rows, steps_per_round * len(batch), seed + int(finished_rounds))
         for drawn in order.view(steps_per_round, -1):
             batch.copy_(drawn)
             find_gradient()
-            workers.total(adam.gradient)
+            workers.all_sum(adam.gradient)
             take_step()
         finished_rounds += 1
         loss = _validate(phase, adam)
@@ -98,11 +89,8 @@ def minimise(phase: Phase, journal: Journal, seed: int) -> None:
             best.copy_(adam.average)
             best_loss.copy_(loss)
         trained_share = 1 - phase.held_out[:, batch].float().mean()
-        journal.report(float(workers.total(training_loss) / trained_share), float(loss))
-    for parameter, part in zip(
-        adam.parameters, best.split([each.numel() for each in adam.parameters]), strict=True
-    ):
-        parameter.data = part.view_as(parameter).clone()
+        checkpointer.report(float(workers.all_sum(training_loss) / trained_share), float(loss))
+    adam.release(best)
 
 
 def _shuffled(rows: Tensor, count: int, seed: int) -> Tensor:

@@ -1,53 +1,32 @@
-"""A whole fit: learn outcomes under a penalty that validation relaxes, calibrate, then learn traits."""
+"""The phases of a fit: outcomes under a group lasso that validation relaxes, calibration, then traits."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
 import torch
 from torch import nn
 
 from disco.config.model import ModelSettings
+from disco.data.labels import Table
 from disco.data.profile import Profile
 from disco.errors import DataError
-from disco.model.findings import Findings, carry
-from disco.model.nn.encoding import Input, Table, all_inputs, in_basis_order, slots_of
-from disco.model.nn.predictor import Blueprint, Predictor
-from disco.model.outcomes.family import dilution
+from disco.model.findings import Findings
+from disco.model.inputs import Input, all_inputs, ramps_first, slots_of
+from disco.model.nn.predictor import Predictor
+from disco.model.spec import ModelSpec, Sizes
 from disco.model.training import input_selection, objectives, workers
-from disco.model.training.calibration import calibrate, centre_portraits
-from disco.model.training.checkpoint import Journal, Progress
-from disco.model.training.distillation import SAMPLE_ROWS, compress
+from disco.model.training.calibration import calibrate, centre_embeddings
+from disco.model.training.checkpoint import Checkpointer
+from disco.model.training.distillation import SAMPLE_ROWS, distil
 from disco.model.training.examples import collect
+from disco.model.training.hyperparameters import HYPER, Schedule
+from disco.model.training.input_selection import misfit_inputs
 from disco.model.training.loop import Phase, minimise
-from disco.model.training.misfit import misfit_inputs
+from disco.model.training.traits import next_exposure_likelihood, pairs_of, trait_share
 
 LARGEST_OFFSET = 1e6  # of the outcome, in its deviations
-SMALL_ROWS = 30_000
-LARGE_ROWS = 80_000
-FEWEST_PAIRS = 200
-MOST_PAIRS = 200_000
-DECAY = 0.9
-COARSE_STEPS = 10  # offered for every feature; those in use are also offered finer ones
-# A weaker penalty must raise the log-likelihood by both of these, or it is chance or a trifle.
-LEAST_GAIN = 2.0
-LEAST_GAIN_PER_ROW = 1.5e-4
-
-
-class Stage(NamedTuple):
-    strength: float  # of the penalty on inputs
-    length: float  # as a share of the plan's steps
-    learning_rate: float
-    evenness: float  # see `outcome_likelihood`
-
-
-TRENDS = Stage(1.0, 1.0, 0.02, 0.75)
-DETAILS = Stage(1.0, 1.0, 0.014, 0.25)
-RELAXATIONS = [Stage(strength, 0.6, 0.008, 0.25) for strength in (0.7, 0.45, 0.25)]
-MEANS = Stage(0.7, 1.0, 0.014, 0)
-MOST_MENDINGS = 3
 
 
 @dataclass(frozen=True)
@@ -56,26 +35,27 @@ class Plan:
 
     members: int
     folds: int
-    fine_steps: int
+    fine_pieces: int
     batch_size: int
     steps: int  # in each phase
-    trends: Stage
+    trends: Schedule
 
     @classmethod
     def of(cls, profile: Profile, settings: ModelSettings) -> Self:
         rows = profile.rows
-        batch_size = min(max(rows // 16, 128), int(2048 * min(dilution(profile.outcome), 4)))
+        batch_size = min(max(rows // 16, 128), int(2048 * min(profile.outcome.rarity(HYPER.common_rate), 4)))
         steps = max(300, int(0.8 * math.sqrt(rows)), rows // batch_size)
-        members, folds = (5, 5) if rows <= SMALL_ROWS else (3, 4) if rows <= LARGE_ROWS else (2, 8)
-        # At the full rate, the noise of many binary outcomes drowns their faint effects before they grow.
-        gentle = profile.outcome.binary and rows > LARGE_ROWS
+        members, folds = (
+            (5, 5) if rows <= HYPER.small_rows else (3, 4) if rows <= HYPER.large_rows else (2, 8)
+        )
+        large_binary = profile.outcome.binary and rows > HYPER.large_rows
         return cls(
             members,
             folds,
-            min(rows // 64, 50 if rows <= SMALL_ROWS else 100),
+            min(rows // 64, 50 if rows <= HYPER.small_rows else 100),
             batch_size,
             min(steps, settings.max_steps or steps),
-            TRENDS._replace(learning_rate=0.008) if gentle else TRENDS,
+            HYPER.trends._replace(learning_rate=HYPER.large_binary_rate) if large_binary else HYPER.trends,
         )
 
 
@@ -84,8 +64,7 @@ def fit_predictor(
     batches: Iterable[Table],
     settings: ModelSettings,
     device: torch.device,
-    on_progress: Callable[[Progress], None] | None = None,
-    resume: Path | None = None,
+    checkpointer: Checkpointer,
 ) -> tuple[Predictor, Findings]:
     values = profile.outcome.values
     if 0 < values.deviation * LARGEST_OFFSET < abs(values.mean):
@@ -97,9 +76,9 @@ def fit_predictor(
     on_card = torch.cuda.device(device if device.type == "cuda" else -1)
     with torch.random.fork_rng(devices=[]), torch.enable_grad(), on_card:
         torch.default_generator.manual_seed(settings.seed)
-        fit = _Fit(profile, batches, settings, device, Journal(on_progress, resume))
-        findings = fit.by_the_paper() if settings.loss == "paper" else fit.by_likelihood()
-        return workers.by_the_first(fit.for_scoring), findings
+        fit = _Fit(profile, batches, settings, device, checkpointer)
+        findings = fit.by_paper_loss() if settings.loss == "paper" else fit.by_likelihood()
+        return workers.on_first_worker(fit.for_scoring), findings
 
 
 class _Fit:
@@ -109,99 +88,103 @@ class _Fit:
         batches: Iterable[Table],
         settings: ModelSettings,
         device: torch.device,
-        journal: Journal,
+        checkpointer: Checkpointer,
     ) -> None:
-        self.seed, self.journal = settings.seed, journal
+        self.seed, self.checkpointer = settings.seed, checkpointer
         self.plan = Plan.of(profile, settings)
-        self.candidates = all_inputs(profile.features, profile.rows, COARSE_STEPS)
+        self.candidates = all_inputs(profile.features, profile.rows, HYPER.coarse_pieces)
         trends = tuple(each for each in self.candidates if not each.detail)
         members = 1 if settings.loss == "paper" else self.plan.members
-        blueprint = Blueprint(profile=profile, inputs=trends, members=members)
-        self.predictor = Predictor(blueprint, slots_of(self.candidates)).to(device)
+        spec = ModelSpec.of(profile, trends, Sizes(members=members))
+        self.predictor = Predictor(spec, slots_of(self.candidates)).to(device)
         self.examples = collect(self.predictor, batches, self.seed)
-        fold = self.examples.lot % self.plan.folds
+        fold = self.examples.fold_key % self.plan.folds
         self.held_out = fold == torch.arange(members, device=device)[:, None]
 
     def by_likelihood(self) -> Findings:
         self._learn_outcomes()
         varies = calibrate(self.predictor, self.examples, self.held_out)
-        centre_portraits(self.predictor, self.examples)
+        centre_embeddings(self.predictor, self.examples)
         self._learn_population()
         return self._findings(varies, learned=self._learn_traits())
 
-    def by_the_paper(self) -> Findings:
-        phase = self._outcome_phase("paper", TRENDS._replace(length=4))
+    def by_paper_loss(self) -> Findings:
+        phase = self._outcome_phase("paper", HYPER.trends._replace(length=4))
         loss = objectives.paper_loss(self.predictor, self.examples)
         self._minimise(replace(phase, loss=loss, parameters=_parameters(self.predictor), decay=0))
         return self._findings(calibrate(self.predictor, self.examples, self.held_out), learned=False)
 
     def for_scoring(self) -> Predictor:
         """On the CPU, reading only the columns that it needs."""
-        predictor = self.predictor.with_inputs(self.predictor.blueprint.inputs).cpu()
+        predictor = self.predictor.with_inputs(self.predictor.spec.inputs).cpu()
         needed = [self.examples.slots.index(slot) for slot in predictor.encoder.slots]
-        return compress(predictor, self.examples.values[:SAMPLE_ROWS, needed].T.cpu())
+        return distil(predictor, self.examples.values[:SAMPLE_ROWS, needed].T.cpu())
 
     def _learn_outcomes(self) -> None:
-        """Smooth trends, then the steps that the data asks for, then weaker penalties while they help."""
-        profile = self.predictor.blueprint.profile
+        """Linear trends, then the short ramps that pass a score test, then weaker penalties."""
+        profile = self.predictor.spec.profile
         self._minimise(self._outcome_phase("trends", self.plan.trends))
-        self._refine("details", DETAILS)
-        least_gain = max(LEAST_GAIN / profile.rows, LEAST_GAIN_PER_ROW / dilution(profile.outcome))
-        for number, stage in enumerate(RELAXATIONS, start=1):
+        self._refine("details", HYPER.details)
+        min_gain = max(
+            HYPER.min_gain / profile.rows, HYPER.min_gain_per_row / profile.outcome.rarity(HYPER.common_rate)
+        )
+        for number, schedule in enumerate(HYPER.relaxations, start=1):
             best = self.predictor
-            phase = self._refine(f"relaxation_{number}", stage)
-            if phase.validate(objectives.change_in_means(best, self.predictor, self.examples)) > -least_gain:
+            phase = self._refine(f"relaxation_{number}", schedule)
+            if phase.validate(objectives.change_in_means(best, self.predictor, self.examples)) > -min_gain:
                 self.predictor = best
                 break
-        self._read(input_selection.useful(self.predictor, self.examples))
+        self._use_inputs(input_selection.significant(self.predictor, self.examples))
         if not profile.outcome.binary:
-            self._mend_means()
+            self._refit_means()
 
-    def _mend_means(self) -> None:
+    def _refit_means(self) -> None:
         """The likelihood is the more efficient where its shape holds, so it gives way only where it fails."""
         trends = [each for each in self.candidates if not each.detail]
-        for number in range(1, MOST_MENDINGS + 1):
-            inputs = self.predictor.blueprint.inputs
-            if not (off := misfit_inputs(self.predictor, self.examples, in_basis_order((*inputs, *trends)))):
+        for number, schedule in enumerate(HYPER.means, start=1):
+            inputs = self.predictor.spec.inputs
+            if not (off := misfit_inputs(self.predictor, self.examples, ramps_first((*inputs, *trends)))):
                 return
-            self._read([*inputs, *off])
-            phase = self._outcome_phase(f"means_{number}", MEANS)
+            self._use_inputs([*inputs, *off])
+            phase = self._outcome_phase(f"means_{number}", schedule)
             self._minimise(replace(phase, loss=objectives.outcome_means(self.predictor, self.examples)))
 
-    def _refine(self, name: str, stage: Stage) -> Phase:
-        kept = input_selection.useful(self.predictor, self.examples)
-        profile, in_use = self.predictor.blueprint.profile, {each.feature for each in kept}
+    def _refine(self, name: str, schedule: Schedule) -> Phase:
+        kept = input_selection.significant(self.predictor, self.examples)
+        profile, in_use = self.predictor.spec.profile, {each.feature for each in kept}
         fine = all_inputs(
-            [each for each in profile.features if each.name in in_use], profile.rows, self.plan.fine_steps
+            [each for each in profile.features if each.name in in_use], profile.rows, self.plan.fine_pieces
         )
-        others = in_basis_order((*self.candidates, *fine), without=kept)
-        self._read(
+        others = ramps_first((*self.candidates, *fine), without=kept)
+        self._use_inputs(
             kept
-            + input_selection.newcomers(self.predictor, self.examples, self.held_out, others, stage.strength)
+            + input_selection.most_promising(
+                self.predictor, self.examples, self.held_out, others, schedule.strength
+            )
         )
-        phase = self._outcome_phase(name, stage)
+        phase = self._outcome_phase(name, schedule)
         self._minimise(phase)
         return phase
 
-    def _read(self, inputs: Sequence[Input]) -> None:
+    def _use_inputs(self, inputs: Sequence[Input]) -> None:
         self.predictor = self.predictor.with_inputs(inputs, self.examples.slots)
 
-    def _outcome_phase(self, name: str, stage: Stage) -> Phase:
+    def _outcome_phase(self, name: str, schedule: Schedule) -> Phase:
         predictor = self.predictor
         return Phase(
             name=name,
             parameters=_parameters(
-                predictor.abduction.portraitist, predictor.action.mechanism, predictor.lineup_offsets
+                predictor.abduction.feature_encoder, predictor.action.mechanism, predictor.lineup_offsets
             ),
-            loss=objectives.outcome_likelihood(predictor, self.examples, stage.evenness),
+            loss=objectives.outcome_likelihood(predictor, self.examples, schedule.beta),
             rows=self.examples.rows,
             held_out=self.held_out,
             weight=self.examples.now.weight,
-            steps=math.ceil(stage.length * self.plan.steps),
+            steps=math.ceil(schedule.length * self.plan.steps),
             batch_size=self.plan.batch_size,
-            learning_rate=stage.learning_rate,
-            decay=DECAY,
-            lasso=input_selection.penalty(predictor, stage.strength),
+            learning_rate=schedule.learning_rate,
+            decay=HYPER.weight_decay,
+            lasso=input_selection.penalty(predictor, schedule.strength),
         )
 
     def _learn_population(self) -> None:
@@ -222,37 +205,35 @@ class _Fit:
     def _learn_traits(self) -> bool:
         """Whether there were enough repeated exposures to learn from."""
         predictor, examples = self.predictor, self.examples
-        rows = examples.following.weight.nonzero()[: MOST_PAIRS // workers.count(), 0]
-        count = workers.total_rows(rows)
-        if count < FEWEST_PAIRS:
+        rows = examples.following.weight.nonzero()[: HYPER.max_pairs // workers.count(), 0]
+        count = workers.count_rows(rows)
+        if count < HYPER.min_pairs:
             return False
         # Row 0 is there, with no weight, for a worker that holds no pair.
-        pairs = objectives.pairs_of(predictor, examples, rows if len(rows) else rows.new_zeros(1))
+        pairs = pairs_of(predictor, examples, rows if len(rows) else rows.new_zeros(1))
         phase = Phase(
             name="traits",
-            parameters=_parameters(predictor.abduction.reader, predictor.action.loadings),
-            loss=objectives.next_exposure_likelihood(predictor, pairs),
+            parameters=_parameters(predictor.abduction.trait_encoder, predictor.action.loadings),
+            loss=next_exposure_likelihood(predictor, pairs),
             rows=torch.arange(len(pairs.row), device=predictor.device),
             held_out=self.held_out[:1, pairs.row],
             weight=examples.following.weight[pairs.row],
             steps=2 * min(400, self.plan.steps),
             batch_size=min(max(count // 8, 256), 1024),
-            # Held-out pairs hardly tell one trait share from another, so any round may be kept. At a
-            # higher rate the share swings between rounds, and rounding decides which swing that is.
-            learning_rate=0.003,
-            decay=DECAY,
+            learning_rate=HYPER.trait_rate,
+            decay=HYPER.weight_decay,
         )
         self._minimise(phase)
         return True
 
     def _minimise(self, phase: Phase) -> None:
-        minimise(phase, self.journal, self.seed)
+        minimise(phase, self.checkpointer, self.seed)
 
     def _findings(self, varies: bool, learned: bool) -> Findings:
         return Findings(
             effect_varies=varies,
             layer3="learned" if learned else "assumed",
-            trait_share=carry(self.predictor, self.examples),
+            trait_share=trait_share(self.predictor, self.examples),
             outcome_kind=self.predictor.family.kind,
         )
 

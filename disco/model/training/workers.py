@@ -1,4 +1,4 @@
-"""The little that training needs to know about other workers. Alone, a process is its own group."""
+"""The collective operations that training needs. Without a process group, they act on this process alone."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -13,14 +13,14 @@ def count() -> int:
     return distributed.get_world_size() if distributed.is_initialized() else 1
 
 
-def total(tensor: Tensor) -> Tensor:
+def all_sum(tensor: Tensor) -> Tensor:
     """Sums over all workers, in place."""
     if count() > 1:
         distributed.all_reduce(tensor)
     return tensor
 
 
-def by_the_first(work: Callable[[], Result]) -> Result:
+def on_first_worker(work: Callable[[], Result]) -> Result:
     """The first worker does the work, and all get its result."""
     if count() == 1:
         return work()
@@ -29,5 +29,5 @@ def by_the_first(work: Callable[[], Result]) -> Result:
     return cast(Result, results[0])
 
 
-def total_rows(rows: Tensor) -> int:
-    return int(total(torch.tensor(len(rows), device=rows.device)))
+def count_rows(rows: Tensor) -> int:
+    return int(all_sum(torch.tensor(len(rows), device=rows.device)))

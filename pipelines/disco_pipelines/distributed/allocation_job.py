@@ -7,10 +7,10 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from disco.allocation.assignments import CARRIED, TALLIED, Assigner
-from disco.allocation.knapsack import Plan, Survey, solve
+from disco.allocation.knapsack import PassTotals, Plan, solve
+from disco.allocation.totals import Allocation
 from disco.config import Config
 from disco.data.profile import Treatment
-from disco.evaluation.records import Allocation
 from disco_pipelines.distributed import batches
 from disco_pipelines.distributed.summaries import fold
 
@@ -29,9 +29,9 @@ def allocate(
     present = pq.read_schema(batches.parquet_files(scores)[0]).names
     columns = assigner.columns + (["eligible"] if "eligible" in present else [])
 
-    def survey(plan: Plan) -> Survey:
-        return fold(batches.read(scores, columns), partial(assigner.survey, plan))
+    def scan(plan: Plan) -> PassTotals:
+        return fold(batches.read(scores, columns), partial(assigner.scan, plan))
 
-    plan = solve(assigner.opening_plan, survey, explore_only=explore_only)
+    plan = solve(assigner.opening_plan, scan, explore_only=explore_only)
     batches.map_parquet(scores, list({*columns, *CARRIED}), partial(assigner.assign, plan), target)
     return assigner.conclude(plan, fold(batches.read(target, TALLIED), assigner.tally))

@@ -25,8 +25,7 @@ from disco.config import ModelSettings, Train
 from disco.data import columns
 from disco.data.profile import Profile
 from disco.errors import ConfigError, DiscoError
-from disco.model.api import DiscoModel
-from disco.model.training.prepared import Progress, train
+from disco.model.api import DiscoModel, Progress
 from disco_pipelines.distributed import batches
 
 ROUNDS_PER_CHECKPOINT = 5
@@ -84,11 +83,9 @@ class TrainingJob:
         checkpoint = ray.train.get_checkpoint()
         try:
             with checkpoint.as_directory() if checkpoint else nullcontext() as resume:
-                model = train(
+                model = DiscoModel(**self.settings.model_dump(), device=get_device()).fit_prepared(
                     self.profile,
                     self._own_rows(),
-                    self.settings,
-                    device=get_device(),
                     on_progress=self._report,
                     resume=Path(resume) if resume else None,
                 )

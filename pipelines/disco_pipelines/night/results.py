@@ -4,8 +4,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from disco.allocation.totals import Allocation
 from disco.data.columns import suffixes
-from disco.evaluation.records import Allocation
 from disco.evaluation.safety import Hold
 from disco_pipelines.night import challenger as judging
 from disco_pipelines.night import publishing

@@ -5,7 +5,7 @@ from pathlib import Path
 import pyarrow.dataset as ds
 
 from disco.data import columns
-from disco.evaluation.evaluator import obstacle
+from disco.evaluation.evaluator import why_incomparable
 from disco.evaluation.records import Assessment, Evaluation
 from disco.evaluation.safety import Hold, Safety, review_holdout
 from disco_pipelines.night import publishing
@@ -45,7 +45,7 @@ def measure_alone(night: Night, model: Version) -> Assessment | None:
     tonight = prepared.profile
     if tonight is None or gate(night).training_faults:
         return None
-    if obstacle(night.registry.profile(model), tonight, same_split=model.split == prepared.split):
+    if why_incomparable(night.registry.profile(model), tonight, same_split=model.split == prepared.split):
         return None
 
     def work(_: Path) -> Evaluation:

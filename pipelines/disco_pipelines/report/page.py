@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from disco.allocation.totals import Allocation
 from disco.config import Config
 from disco.data.gate_result import GateResult
 from disco.data.preparation import LeftOut
 from disco.data.profile import Profile
-from disco.evaluation.records import Allocation, Assessment, Decision
+from disco.evaluation.records import Assessment, Decision
 from disco.evaluation.safety import Hold
 from disco_pipelines.report import figures
 from disco_pipelines.report.wording import (

@@ -3,7 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from disco.evaluation.records import Allocation, Policy
+from disco.allocation.totals import Allocation
+from disco.evaluation.records import Policy
 from disco.evaluation.safety import Hold
 from disco.metrics import Estimate
 

@@ -3,16 +3,18 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from disco.config import Config
 from disco.data import columns
+from disco.data.faults import control_fault, small_arm_fault
 from disco.data.gate_result import Check, Stage
 from disco.data.preparation import Preparation, Reason
-from disco.data.profile import Profile, Treatment
+from disco.data.profile import Profile
 from disco.data.spark_text import quoted
-from disco.limits import DOSE_MARGIN, MAX_CATEGORY_LEVELS, MIN_ROWS_PER_ARM
+from disco.limits import MAX_CATEGORY_LEVELS, MIN_ROWS_PER_ARM
 from disco_validation import failure_examples
 
 MAX_UNKNOWN_USERS = 0.05
@@ -34,23 +36,15 @@ def check_size(preparation: Preparation) -> Check:
 
 
 def check_arms(preparation: Preparation, config: Config) -> Iterator[Check]:
-    column, control, arms = config.exposures.treatment_columns[0], preparation.control, preparation.arm_rows
-    found = ", ".join(repr(arm) for arm, rows in arms.items() if rows)
-    fault = None
-    if not arms[control]:
-        fault = f"column {column!r} never holds the control, {control!r}. Its arms are {found}."
-    elif len(arms) == 1:
-        fault = f"column {column!r} holds only the control, {control!r}."
+    column, arms = config.exposures.treatment_columns[0], preparation.arm_rows
     left_out = ", ".join(map(repr, preparation.uncompared_arms))
     notice = f"left out, as given only with propensity 1 or never beside the control: {left_out}."
     if left_out:
         yield verdict("compared", "", notice, stops=None)
-    yield verdict("control", "There is a control, and an offer to compare with it.", fault)
-
-    rare = [arm for arm, rows in arms.items() if rows < MIN_ROWS_PER_ARM and (rows or arm != control)]
-    listed = ", ".join(f"{arm!r} has {arms[arm]}" for arm in rare)
-    fault = f"each arm in column {column!r} needs {MIN_ROWS_PER_ARM} training rows, but {listed}."
-    yield verdict("arm_rows", "Every arm has enough rows.", fault if rare else None)
+    yield verdict(
+        "control", "There is a control, and an offer to compare with it.", control_fault(column, arms)
+    )
+    yield verdict("arm_rows", "Every arm has enough rows.", small_arm_fault(column, arms))
 
     by_suffix = defaultdict(list)
     for arm, suffix in columns.suffixes(list(arms)).items():
@@ -65,22 +59,14 @@ def check_offers(preparation: Preparation, profile: Profile) -> Iterator[Check]:
     for arm, offer in zip(treatment.arms, treatment.offers, strict=True):
         for dose, logged in zip(offer, treatment.doses, strict=True):
             low, high = logged.quantile(0), logged.quantile(1)
-            margin = DOSE_MARGIN * (high - low)
             fault = (
                 f"{arm!r} has {logged.name} = {dose:g}, but the logged doses run from {low:g} to {high:g}."
             )
-            inside = low - margin <= dose <= high + margin
+            inside = not logged.far_from(np.array(dose))
             yield verdict(f"dose:{arm}", f"{arm!r} is among the logged doses.", None if inside else fault)
     rare = [repr(arm) for arm, rows in preparation.arm_rows.items() if rows < MIN_ROWS_PER_ARM]
     fault = f"too few doses lie near {', '.join(rare)} to measure the effect there."
     yield verdict("arm_rows", "Every offer has logged doses near it.", fault if rare else None, stops=None)
-
-
-def check_outcome_varies(profile: Profile) -> Check:
-    outcome = profile.outcome
-    constant = outcome.values.distinct == 1 and outcome.zeros in (0, 1)
-    fault = f"the outcome {outcome.name!r} is {outcome.lowest:g} in all {profile.rows:,} training rows."
-    return verdict("outcome_varies", "The outcome varies.", fault if constant else None)
 
 
 def check_join(finished: DataFrame, preparation: Preparation, config: Config) -> Check:
@@ -105,9 +91,3 @@ def check_levels(exposures: DataFrame, preparation: Preparation) -> Iterator[Che
         if count > MAX_CATEGORY_LEVELS:
             fault = f"column {name!r} has about {count:,} labels; the limit is {MAX_CATEGORY_LEVELS:,}."
             yield verdict(f"levels:{name}", "", fault)
-
-
-def check_periods(treatment: Treatment, time: str) -> Check:
-    return verdict(
-        "side_by_side", "The offers ran side by side with the control.", treatment.fault_in_time(time)
-    )

@@ -1,0 +1,44 @@
+"""What keeps a log from being an experiment. The gate reports every fault, and `fit` raises the first."""
+
+from collections.abc import Mapping
+
+from disco.data.periods import uncompared_offers
+from disco.data.profile import Profile, Treatment
+from disco.limits import MIN_ROWS_PER_ARM
+
+
+def control_fault(column: str, arm_rows: Mapping[str, int]) -> str | None:
+    """`arm_rows` starts with the control."""
+    control, found = next(iter(arm_rows)), ", ".join(repr(arm) for arm, rows in arm_rows.items() if rows)
+    if not arm_rows[control]:
+        return f"column {column!r} never holds the control, {control!r}. Its arms are {found}."
+    return f"column {column!r} holds only the control, {control!r}." if len(arm_rows) == 1 else None
+
+
+def small_arm_fault(column: str, arm_rows: Mapping[str, int]) -> str | None:
+    rare = [(arm, rows) for place, (arm, rows) in enumerate(arm_rows.items()) if rows or place]
+    listed = ", ".join(f"{arm!r} has {rows}" for arm, rows in rare if rows < MIN_ROWS_PER_ARM)
+    return (
+        f"each arm in column {column!r} needs {MIN_ROWS_PER_ARM} training rows, but {listed}."
+        if listed
+        else None
+    )
+
+
+def time_fault(column: str | None, treatment: Treatment) -> str | None:
+    periods, arms = treatment.periods, treatment.arms
+    if treatment.doses:
+        alone = arms[1:] if periods and not any(each.rows for each in periods) else ()
+    else:
+        alone = uncompared_offers(periods, arms)
+    fault = (
+        f"by column {column!r}, {', '.join(map(repr, alone))} never ran side by side with the control for "
+        f"{MIN_ROWS_PER_ARM} rows, so an effect cannot be told from a change over time."
+    )
+    return fault if alone else None
+
+
+def outcome_fault(profile: Profile) -> str | None:
+    outcome = profile.outcome
+    fault = f"the outcome {outcome.name!r} is {outcome.lowest:g} in all {profile.rows:,} training rows."
+    return fault if outcome.values.distinct == 1 and outcome.zeros in (0, 1) else None

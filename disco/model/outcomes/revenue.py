@@ -1,0 +1,120 @@
+"""An amount that is often zero: zero-inflated log-normal."""
+
+from typing import Literal, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.special import ndtri
+
+from disco.data.profile import Outcome
+from disco.model.outcomes.family import (
+    TINY,
+    Family,
+    Forecast,
+    LatentScore,
+    Normal,
+    Parameters,
+    floored_log_spread,
+    gaussian_loss,
+    logit_of_nonzero,
+    ndtr,
+    nonzero_loss,
+    scaled_error,
+    winsorising_limits,
+)
+
+MIN_ZEROS = 0.2
+MAX_SCORE = 4.5  # a rarer order than this many deviations may be winsorised
+
+
+class Revenue(Family, frozen=True):
+    kind: Literal["revenue"] = "revenue"
+    base_logit: float
+    centre: float  # of the log of a positive outcome, like `unit`
+    unit: float
+    bounds = (TINY**2, np.inf)
+
+    @classmethod
+    def of(cls, outcome: Outcome) -> Self | None:
+        if outcome.lowest < 0 or outcome.zeros < MIN_ZEROS:
+            return None
+        logs = outcome.log_positives
+        # From quantiles, because one huge order would move a standard deviation.
+        median, high = logs.quantile(0.5), logs.quantile(0.975)
+        limits = winsorising_limits(0, float(np.exp(median + (high - median) * MAX_SCORE / 1.96)), outcome)
+        return cls(
+            limits=limits,
+            base_logit=logit_of_nonzero(outcome),
+            centre=logs.mean,
+            unit=max(logs.deviation, 0.01),
+        )
+
+    def loss(self, parameters: Parameters, y: Tensor) -> Tensor:
+        amount = gaussian_loss(
+            parameters, (y.log().masked_fill(y <= 0, self.centre) - self.centre) / self.unit
+        )
+        return nonzero_loss(self.base_logit + parameters.logit, y) + amount * (y > 0)
+
+    def mean_loss(self, parameters: Parameters, y: Tensor) -> Tensor:
+        # The gamma deviance fits the mean order. The second term keeps the spread around it.
+        log_mean, spread = self._order(parameters)
+        excess = y.log().masked_fill(y <= 0, self.centre) - log_mean
+        deviance = (excess.exp() - excess - 1) / self.unit**2
+        amount = deviance + scaled_error((excess + spread**2 / 2).detach() / self.unit, spread / self.unit)
+        return nonzero_loss(self.base_logit + parameters.logit, y) + amount * (y > 0)
+
+    def noise(self, forecast: Forecast) -> Tensor:
+        return forecast.mean / forecast.chance.sqrt()
+
+    def forecast(self, parameters: Parameters) -> Forecast:
+        chance = torch.sigmoid(self.base_logit + parameters.logit).clamp(TINY, 1 - TINY)
+        log_mean, spread = self._order(parameters)
+        return Forecast(chance * log_mean.exp().clamp_max(self.limits[1]), spread, chance)
+
+    def _order(self, parameters: Parameters) -> tuple[Tensor, Tensor]:
+        """The log of the mean positive outcome, and the deviation of its log."""
+        spread = self.unit * floored_log_spread(parameters).clamp_max(0.5).exp()
+        return self.centre + self.unit * parameters.location + spread**2 / 2, spread
+
+    def link(self, mean: Tensor) -> Tensor:
+        return mean.clamp_min(self.bounds[0]).log() - self.centre
+
+    def unlink(self, linked: Tensor) -> Tensor:
+        return torch.exp(self.centre + linked).clamp(self.bounds[0], self.limits[1])
+
+    def link_derivative(self, mean: Tensor) -> Tensor:
+        return mean
+
+    def score(self, forecast: Forecast, y: Tensor) -> LatentScore:
+        rank = (y.clamp_min(TINY**2).log() - _log_median(forecast)) / forecast.spread
+        above = torch.where(y > 0, ndtr(-rank.clamp(-MAX_SCORE, 7)), 1)
+        return LatentScore(-ndtri(forecast.chance * above), -(y <= 0).float())
+
+    def outcome(self, forecast: Forecast, score: Tensor) -> Tensor:
+        above = ndtr(-score.double()) / forecast.chance
+        rank: Tensor = -ndtri(above.clamp(TINY**2, 1 - TINY)).float()
+        return torch.exp(_log_median(forecast) + forecast.spread * rank) * (above < 1)
+
+    def expectation(self, forecast: Forecast, belief: Normal) -> Tensor:
+        # Gauss-Hermite over the positive part, where the integrand is smooth.
+        chance = ndtr((belief.mean + ndtri(forecast.chance)) / belief.deviation).clamp_min(TINY**2)
+        total = torch.zeros_like(chance)
+        for node, weight in zip(*np.polynomial.hermite_e.hermegauss(9), strict=True):
+            score = belief.mean - belief.deviation * ndtri(chance * ndtr(torch.tensor(-node)).item())
+            total = total + weight / np.sqrt(2 * np.pi) * self.outcome(forecast, score)
+        return chance * total
+
+    def mode(self, forecast: Forecast, belief: Normal) -> Tensor:
+        # Any one amount has no probability, and zero always has some.
+        return torch.zeros_like(forecast.mean)
+
+    def rank_preserving(self, forecast: Forecast, score: LatentScore) -> Tensor:
+        was = ndtr(-score.edge)
+        rank = -ndtri((was / forecast.chance).clamp_max(1))
+        below = forecast.mean * ndtr(rank - forecast.spread) / (1 - was)
+        return torch.where(score.side == 0, self.outcome(forecast, score.edge), below)
+
+
+def _log_median(forecast: Forecast) -> Tensor:
+    return (forecast.mean / forecast.chance).log() - forecast.spread**2 / 2
