@@ -25,7 +25,7 @@ DESCRIPTION = "model.json"
 WEIGHTS = "weights.safetensors"
 
 
-class Description(BaseModel, frozen=True):
+class Description(BaseModel, frozen=True, ser_json_inf_nan="strings"):
     format_version: int = FORMAT_VERSION
     settings: ModelSettings
     findings: Findings

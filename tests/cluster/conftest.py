@@ -9,7 +9,7 @@ import pytest
 from disco_pipelines.cli.demo import write_demo
 from tests.cluster.scheduler import AIRFLOW, Airflow
 from tests.cluster.services import Cluster, running_cluster
-from tests.pipeline.driving import FIRST_NIGHT, USERS, Project
+from tests.pipelines.driving import FIRST_NIGHT, USERS, Project
 
 
 def small_platform(folder: Path) -> Project:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
-from tests.pipeline.driving import DISCO, isolation, user_environment
+from tests.pipelines.driving import DISCO, isolation, user_environment
 
 CHECKOUT = Path(__file__).parents[2]
 AIRFLOW = CHECKOUT / ".venv-airflow" / "bin" / "airflow"

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.cluster.scheduler import DAG
-from tests.pipeline.driving import FIRST_NIGHT, STAGES
+from tests.pipelines.driving import FIRST_NIGHT, STAGES
 
 pytestmark = pytest.mark.cluster
 

@@ -6,7 +6,7 @@ import pandas as pd
 import psutil
 import pytest
 
-from tests.pipeline.driving import FIRST_NIGHT, STAGES, stages_in
+from tests.pipelines.driving import FIRST_NIGHT, STAGES, stages_in
 
 pytestmark = pytest.mark.cluster
 

@@ -1,0 +1,188 @@
+import html
+import shutil
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from disco.data import columns
+from disco.data.drift import Drift
+from disco.data.gate_result import Check, GateResult
+from disco.data.preparation import LeftOut
+from disco.evaluation.promotion import decide
+from disco.evaluation.safety import Hold
+from disco_pipelines.report import render, uplift_figures
+from tests.disco.evaluation.world import (
+    PROFILE,
+    TONIGHT,
+    Formula,
+    allocated,
+    blurred,
+    config_with,
+    evaluated,
+    experiment,
+    people,
+    scores_of,
+    truth,
+)
+
+MARKUP = '<img src=x onerror="document.title=1">$\\frac$ {{ 7*7 }} 优惠'
+BUDGET = {"total": 3_000, "cost": {"small": 2, "large": 5}}
+LEARNED = SimpleNamespace(effect_varies=True, layer3="learned", trait_share=0.4)
+ASSUMED = SimpleNamespace(effect_varies=False, layer3="assumed", trait_share=0.5)
+
+
+def page_for(evaluation, config=None, **changes) -> str:
+    config = config or config_with()
+    decision = (
+        decide(evaluation, 1 if evaluation.champion else None, config.promotion) if evaluation else None
+    )
+    scores = scores_of(truth(people(np.random.default_rng(0), 5_000)))
+    night = {
+        "config": config,
+        "as_of": TONIGHT,
+        "model_version": 3,
+        "promoted": bool(decision and decision.promote),
+        "profile": PROFILE,
+        "findings": LEARNED,
+        "assessment": evaluation and (evaluation.challenger if decision.promote else evaluation.champion),
+        "hold": None,
+        "decision": decision,
+        "allocation": allocated(scores, config)[1] if config.budget and "allocation" not in changes else None,
+        "gate": GateResult(checks=()),
+        "left_out": (),
+    }
+    return render(**night | changes)
+
+
+def words(page: str) -> str:
+    return " ".join(html.unescape(page).split())
+
+
+def world(offers):
+    """An experiment with these uplifts, and the model that knows them."""
+
+    def rates(rows):
+        need = np.asarray(rows["need"], float)
+        return 0.4 + np.stack([0 * need, *(0 * need + uplift for uplift in offers(need))], axis=1)
+
+    return evaluated(experiment(1, users=30_000, rates=rates), Formula(rates))
+
+
+@pytest.mark.parametrize(
+    ("offers", "headline"),
+    [
+        (lambda need: (0.4 * need - 0.1, 0.3 - 0.4 * need), "Target by the scores"),
+        (lambda need: (0.05, 0.1), "Give everyone “large”: targeting is not measurably better."),
+        (
+            lambda need: (0.01, 0.3 * need),
+            "Give everyone “large”, or target by the scores if you must ration.",
+        ),
+        (lambda need: (-0.02, -0.05), "No offer has a measurable benefit yet."),
+    ],
+)
+def test_without_a_budget_the_headline_says_whether_targeting_beats_one_offer_for_all(offers, headline):
+    assert f"<h1>{headline}" in words(page_for(world(offers)))
+
+
+@pytest.mark.parametrize(
+    ("budget", "headline"),
+    [(BUDGET, "Tonight's offers are withheld."), ({}, "Do not act on tonight's scores.")],
+)
+def test_a_hold_is_the_headline_even_on_a_night_with_no_measurement(budget, headline):
+    hold = Hold(since=TONIGHT, cause="harm", reason="Its list did harm.")
+    page = words(page_for(None, config_with(**budget), hold=hold))
+    assert f"<h1>{headline}" in page
+    assert hold.reason in page
+
+
+def test_a_losing_challenger_is_not_the_model_described():
+    config = config_with(**BUDGET)
+    evaluation = evaluated(experiment(2, users=30_000), blurred(0.1, 2), Formula(), config.budget)
+    page = words(page_for(evaluation, config))
+    assert "Version 3 stays the champion." in page
+    shown = [
+        f"<b>+{100 * each.offers[1].auuc.value:.2f}" in page
+        for each in (evaluation.champion, evaluation.challenger)
+    ]
+    assert shown == [True, False]
+
+
+@pytest.mark.parametrize("rows", [None, 0, 5, 60])
+@pytest.mark.parametrize("budget", [{}, BUDGET, BUDGET | {"total": 0}])
+def test_a_night_with_little_or_no_evidence_claims_nothing(rows, budget):
+    config = config_with(**budget)
+    evaluation = None if rows is None else evaluated(experiment(3)[:rows], budget=config.budget)
+    page = words(page_for(evaluation, config, findings=ASSUMED, warnings=["Training failed."]))
+    for statement in ("Layer 3 was assumed", "No variation in the effect was found.", "Training failed."):
+        assert statement in page
+    for claim in ("beat ", "Beats random", ">nan", " nan"):
+        assert claim not in page
+
+
+def test_each_offers_curve_is_drawn_for_mlflow():
+    evaluation = evaluated(experiment(4))
+    figures = uplift_figures(evaluation)
+    assert list(figures) == ["small", "large"]
+    drawn = figures["large"].axes[0].lines[-1].get_ydata()
+    assert list(drawn) == pytest.approx([point.value for point in evaluation.challenger.offers[1].qini.y])
+
+
+def page_full_of_markup() -> str:
+    arms = ("none", "small", MARKUP)
+    config = config_with(total=3_000, cost={"small": 2, MARKUP: 5}).model_copy(update={"name": MARKUP})
+    treatment = PROFILE.treatment.model_copy(update={"arms": arms})
+    features = (PROFILE.features[0].model_copy(update={"name": MARKUP}),)
+    profile = PROFILE.model_copy(update={"treatment": treatment, "features": features})
+    frame = experiment(5, users=30_000).to_pandas().replace({columns.ARM: {"large": MARKUP}})
+    frame = frame.assign(**{MARKUP: frame["need"], columns.NEXT_ARM: "small"})
+    frame[columns.NEXT_OUTCOME] = frame[columns.OUTCOME].to_numpy()[::-1]
+    model = replace(Formula(), profile=profile, used_features=(MARKUP,))
+
+    def forecast(model, rows):
+        seen = rows[columns.OUTCOME].to_numpy()
+        return {"model": 0 * seen + 0.38, "it_repeats": seen, "ignore_it": 0 * seen + 0.5}
+
+    scores = scores_of(truth(frame[:5_000]), arms=[columns.suffix(arm) for arm in arms])
+    return page_for(
+        evaluated(pa.Table.from_pandas(frame), model, budget=config.budget, forecast=forecast),
+        config,
+        profile=profile,
+        allocation=allocated(scores, config, treatment)[1],
+        gate=GateResult(
+            checks=[Check(table="users", name="ids", passed=False, message=MARKUP, stops=None)],
+            drift=[Drift(feature=MARKUP, distance=0.3, missing_before=0, missing_now=0.01)],
+        ),
+        left_out=[LeftOut(table="exposures", reason="outcome window still open", rows=1_234)],
+        warnings=[MARKUP],
+    )
+
+
+def test_in_a_browser_the_page_is_whole_loads_nothing_and_keeps_labels_as_text(tmp_path):
+    chromium = shutil.which("chromium") or pytest.skip("Put `chromium` on PATH.")
+    from playwright.sync_api import sync_playwright
+
+    file = tmp_path / "report.html"
+    file.write_text(page_full_of_markup(), encoding="utf-8")
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
+        page, requests, complaints = browser.new_page(offline=True), [], []
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("console", lambda message: complaints.append(message.text))
+        page.goto(file.as_uri())
+
+        assert [url for url in requests if not url.startswith("data:")] == [file.as_uri()]
+        assert not complaints
+        assert page.title().startswith(MARKUP)
+        assert page.locator("script, [onerror]").count() == 0
+        assert page.locator("h1").inner_text().startswith("Give an offer to")
+        assert "beat spending the same at random" in page.locator(".lede").inner_text()
+        assert "Layer 3 was learned" in page.locator("#trait").inner_text()
+        assert "The model is better" in page.locator("#layer3").inner_text()
+        for section in ("spend", "effects", "curves", "drivers", "drift", "checks"):
+            assert MARKUP in page.locator(f"#{section}").inner_text()
+        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 7
+        for width in (1280, 390):
+            page.set_viewport_size({"width": width, "height": 800})
+            assert page.evaluate("document.documentElement.scrollWidth") == width
