@@ -93,14 +93,14 @@ def prepare(frame: pd.DataFrame, roles: Roles) -> tuple[pd.DataFrame, Profile, t
         user = pd.factorize(frame[roles.user_id], sort=True)[0]
     else:
         user = twin_sets(frame[features], exposure.assign(time=time))
-    following = _following(exposure, user, time)
-    rows = pd.concat([frame[features].reset_index(drop=True), exposure, following], axis=1)
-    rows = rows.assign(**{columns.USER_HASH: user.astype(np.int64), columns.TIME: time})
+    exposure = exposure.assign(**{columns.USER_HASH: user.astype(np.int64), columns.TIME: time})
+    rows = pd.concat([frame[features].reset_index(drop=True), exposure], axis=1)
     if (given == 1).any():
         # Such a row says nothing about the other arms, and would bias the comparison with them.
         rows = rows[given < 1]
         if rows.empty:
             raise DataError(f"{roles.propensity!r} is 1 in every row, so nothing was left to chance.")
+    rows = pd.concat([rows, _next_exposures(rows[exposure.columns])], axis=1)
 
     sample = rows.sample(SAMPLE_ROWS, random_state=0) if len(rows) > SAMPLE_ROWS else rows
     offers = _named_doses(roles)
@@ -177,14 +177,15 @@ def _treatments(frame: pd.DataFrame, roles: Roles) -> dict[str, Any]:
     return doses | {columns.ARM: pd.Categorical.from_codes(nearest, pd.Index([*arms]))}
 
 
-def _following(exposure: pd.DataFrame, user: np.ndarray, time: np.ndarray) -> pd.DataFrame:
-    """Each row's next exposure. Two at the same moment are not a pair: they may be one row twice."""
-    order = np.lexsort((time, user))
-    paired = (np.diff(user[order]) == 0) & (np.diff(time[order]) > 0)
-    following: pd.DataFrame = (
-        exposure.iloc[order[1:][paired]].set_axis(order[:-1][paired]).reindex(exposure.index)
+def _next_exposures(exposures: pd.DataFrame) -> pd.DataFrame:
+    """The same user's first exposure strictly after each one, as `disco_jobs.joins.timeline` finds it."""
+    dated = exposures.dropna(subset=columns.TIME).sort_values(columns.TIME, kind="stable")
+    keys = dated[[columns.USER_HASH, columns.TIME]]
+    found = pd.merge_asof(
+        keys, dated, on=columns.TIME, by=columns.USER_HASH, direction="forward", allow_exact_matches=False
     )
-    return following.rename(columns=lambda name: name.replace(columns.PREFIX, f"{columns.PREFIX}next_"))
+    found = found.drop(columns=keys.columns).set_axis(dated.index).reindex(exposures.index)
+    return found.rename(columns=lambda name: name.replace(columns.PREFIX, f"{columns.PREFIX}next_"))
 
 
 def _labels(rows: pd.DataFrame, frame: pd.DataFrame, roles: Roles) -> tuple[Label, ...]:
