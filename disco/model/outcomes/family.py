@@ -77,14 +77,16 @@ class Family(BaseModel, ABC, frozen=True, ser_json_inf_nan="strings"):
         """Each member's negative log-likelihood of each row."""
 
     @abstractmethod
-    def forecast(self, parameters: Parameters) -> Forecast: ...
+    def forecast(self, parameters: Parameters) -> Forecast:
+        """The distribution in the outcome's own units."""
 
     @abstractmethod
     def link(self, mean: Tensor) -> Tensor:
         """The mean on a scale with no bounds."""
 
     @abstractmethod
-    def unlink(self, linked: Tensor) -> Tensor: ...
+    def unlink(self, linked: Tensor) -> Tensor:
+        """The inverse of `link`."""
 
     @abstractmethod
     def link_derivative(self, mean: Tensor) -> Tensor:
@@ -99,7 +101,8 @@ class Family(BaseModel, ABC, frozen=True, ser_json_inf_nan="strings"):
         """The outcome at this latent score."""
 
     @abstractmethod
-    def expectation(self, forecast: Forecast, belief: Normal) -> Tensor: ...
+    def expectation(self, forecast: Forecast, belief: Normal) -> Tensor:
+        """The mean outcome when the latent score has this distribution."""
 
     def mean_loss(self, parameters: Parameters, y: Tensor) -> Tensor:
         """A loss that is least at the true mean, whatever the outcome's shape."""

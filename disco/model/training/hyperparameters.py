@@ -27,10 +27,16 @@ class Hyperparameters(NamedTuple):
     trait_rate: float = 0.003
     rounds: int = 5  # in a phase; validation picks one
 
-    # Small tables afford more members, which average out more noise.
+    # Members and folds, for tables up to `small_rows`, up to `large_rows`, and beyond.
+    # More members average out the noise of a small table.
+    ensembles: tuple[tuple[int, int], ...] = ((5, 5), (3, 4), (2, 8))
     small_rows: int = 30_000
     large_rows: int = 80_000
+    min_steps: int = 300  # in a phase, so that a small table converges too
+    min_batch: int = 128
+    max_batch: int = 2048  # so that a large table still gets many steps
     common_rate: float = 0.1  # rarer outcomes get larger batches, so that each holds some events
+    max_rarity: int = 4  # bounds that, and with it the time of a fit
     coarse_pieces: int = 10  # ramps tried for every numeric feature; those in use are also tried with more
     # A weaker lasso must raise the held-out log-likelihood by both: one rules out chance, one tiny gains.
     min_gain: float = 2.0

@@ -16,17 +16,17 @@ from disco.model.findings import Findings
 from disco.model.inputs import Input, all_inputs, ramps_first, slots_of
 from disco.model.nn.predictor import Predictor
 from disco.model.spec import ModelSpec, Sizes
-from disco.model.training import input_selection, objectives, workers
+from disco.model.training import objectives, workers
 from disco.model.training.calibration import calibrate, centre_embeddings
 from disco.model.training.checkpoint import Checkpointer
 from disco.model.training.distillation import SAMPLE_ROWS, distil
 from disco.model.training.examples import collect
 from disco.model.training.hyperparameters import HYPER, Schedule
-from disco.model.training.input_selection import misfit_inputs
+from disco.model.training.input_selection import misfit_inputs, most_promising, penalty, significant
 from disco.model.training.loop import Phase, minimise
 from disco.model.training.traits import next_exposure_likelihood, pairs_of, trait_share
 
-LARGEST_OFFSET = 1e6  # of the outcome, in its deviations
+MAX_OFFSET = 1e6  # of the outcome, in its deviations
 
 
 @dataclass(frozen=True)
@@ -43,16 +43,15 @@ class Plan:
     @classmethod
     def of(cls, profile: Profile, settings: ModelSettings) -> Self:
         rows = profile.rows
-        batch_size = min(max(rows // 16, 128), int(2048 * min(profile.outcome.rarity(HYPER.common_rate), 4)))
-        steps = max(300, int(0.8 * math.sqrt(rows)), rows // batch_size)
-        members, folds = (
-            (5, 5) if rows <= HYPER.small_rows else (3, 4) if rows <= HYPER.large_rows else (2, 8)
-        )
+        largest = int(HYPER.max_batch * min(profile.outcome.rarity(HYPER.common_rate), HYPER.max_rarity))
+        batch_size = min(max(rows // 16, HYPER.min_batch), largest)
+        steps = max(HYPER.min_steps, int(0.8 * math.sqrt(rows)), rows // batch_size)  # at least one epoch
+        members, folds = HYPER.ensembles[(rows > HYPER.small_rows) + (rows > HYPER.large_rows)]
         large_binary = profile.outcome.binary and rows > HYPER.large_rows
         return cls(
             members,
             folds,
-            min(rows // 64, 50 if rows <= HYPER.small_rows else 100),
+            min(rows // 64, 50 if rows <= HYPER.small_rows else 100),  # 64 rows or more for each ramp
             batch_size,
             min(steps, settings.max_steps or steps),
             HYPER.trends._replace(learning_rate=HYPER.large_binary_rate) if large_binary else HYPER.trends,
@@ -67,7 +66,7 @@ def fit_predictor(
     checkpointer: Checkpointer,
 ) -> tuple[Predictor, Findings]:
     values = profile.outcome.values
-    if 0 < values.deviation * LARGEST_OFFSET < abs(values.mean):
+    if 0 < values.deviation * MAX_OFFSET < abs(values.mean):
         raise DataError(
             f"{profile.outcome.name!r} varies by {values.deviation:.3g} around {values.mean:.3g}, "
             "which is too little for 32-bit floats to hold. Subtract a constant from it."
@@ -134,7 +133,7 @@ class _Fit:
             if phase.validate(objectives.change_in_means(best, self.predictor, self.examples)) > -min_gain:
                 self.predictor = best
                 break
-        self._use_inputs(input_selection.significant(self.predictor, self.examples))
+        self._use_inputs(significant(self.predictor, self.examples))
         if not profile.outcome.binary:
             self._refit_means()
 
@@ -150,18 +149,15 @@ class _Fit:
             self._minimise(replace(phase, loss=objectives.outcome_means(self.predictor, self.examples)))
 
     def _refine(self, name: str, schedule: Schedule) -> Phase:
-        kept = input_selection.significant(self.predictor, self.examples)
+        """Drops the inputs that are not significant, adds the most promising others, and trains."""
+        kept = significant(self.predictor, self.examples)
         profile, in_use = self.predictor.spec.profile, {each.feature for each in kept}
         fine = all_inputs(
             [each for each in profile.features if each.name in in_use], profile.rows, self.plan.fine_pieces
         )
         others = ramps_first((*self.candidates, *fine), without=kept)
-        self._use_inputs(
-            kept
-            + input_selection.most_promising(
-                self.predictor, self.examples, self.held_out, others, schedule.strength
-            )
-        )
+        new = most_promising(self.predictor, self.examples, self.held_out, others, schedule.strength)
+        self._use_inputs(kept + new)
         phase = self._outcome_phase(name, schedule)
         self._minimise(phase)
         return phase
@@ -184,10 +180,11 @@ class _Fit:
             batch_size=self.plan.batch_size,
             learning_rate=schedule.learning_rate,
             decay=HYPER.weight_decay,
-            lasso=input_selection.penalty(predictor, schedule.strength),
+            lasso=penalty(predictor, schedule.strength),
         )
 
     def _learn_population(self) -> None:
+        """Fits the embedding that stands in when a row has no features."""
         phase = Phase(
             name="population",
             parameters={"absent_x": self.predictor.abduction.absent_x},

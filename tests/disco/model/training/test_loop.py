@@ -25,6 +25,16 @@ def train(profile, batches, settings, device="cpu", **options):
     return DiscoModel(**settings.model_dump(), device=device).fit_prepared(profile, batches, **options)
 
 
+def late_launch(users):
+    """The offer starts on the second day, so the first teaches only the baseline."""
+    world = worlds.trait_and_luck(users, 0.5, exposures=3)
+    world.frame.loc[world.frame["time"] == 0, "arm"] = "none"
+    return world
+
+
+WORLDS = [worlds.retention, worlds.revenue, partial(worlds.trait_and_luck, trait_share=0.5), late_launch]
+
+
 def prepared():
     world = worlds.trait_and_luck(2_000, 0.5, seed=3)
     roles = frames.Roles(world.features, (), ["arm"], "none", None, "outcome", "user", "time", None)
@@ -80,9 +90,7 @@ def test_two_workers_end_with_the_same_weights(device, tmp_path, monkeypatch):
     assert error(first, world) < error(train(profile, [rows], QUICK), world) + 0.05
 
 
-@pytest.mark.parametrize(
-    "world", [worlds.retention, worlds.revenue, partial(worlds.trait_and_luck, trait_share=0.5)]
-)
+@pytest.mark.parametrize("world", WORLDS)
 def test_a_step_never_talks_to_the_host_as_a_cuda_graph_requires(world, monkeypatch):
     used = set()
 
@@ -111,9 +119,7 @@ def test_a_gpu_trains_and_scores_as_the_cpu_does():
     assert (on_cpu.to("cuda").uplift(world.frame)["coupon"] - uplift).abs().max() < 0.01 * uplift.std()
 
 
-@pytest.mark.parametrize(
-    "world", [worlds.retention, worlds.revenue, partial(worlds.trait_and_luck, trait_share=0.5)]
-)
+@pytest.mark.parametrize("world", WORLDS)
 def test_training_and_scoring_keep_their_tensors_on_one_device(world):
     experiment = world(1_500)
     frame = experiment.frame
