@@ -39,8 +39,9 @@ def by_hand(spark: SparkSession, config: Config, folder: Path, preparation: Prep
 
     keys, width = (columns.USER_HASH, columns.TIME), len(config.features)
     rows = exposures.filter(in_sample(keys, preparation.exposure_rows, width))
-    sample = rows.select(*keys, columns.ARM, columns.OUTCOME, *config.features).toArrow().to_pandas()
-    figures += [*check_balance(sample, config), *check_leaks(sample, config)]
+    rows = rows.select(*keys, columns.ARM, columns.OUTCOME, columns.PROPENSITY, *config.features)
+    sample = rows.toArrow().to_pandas()
+    figures += [*check_balance(sample, config, preparation.profile.treatment), *check_leaks(sample, config)]
     rows = population.filter(in_sample(keys[:1], preparation.population_rows, width))
     sample = rows.select(*config.features).toArrow().to_pandas()
     return figures + [

@@ -6,7 +6,7 @@ from pydantic import model_validator
 
 from disco.config.section import Section
 
-# The checks that rest on a judgement, which the owner of the data may overrule.
+# The only checks that `allow` may name. Each rests on a judgement, which the data's owner may overrule.
 ALLOWABLE_CHECKS = (
     "arm_shares",
     "balance",

@@ -17,6 +17,13 @@ class Check(BaseModel, frozen=True):
     stops: Stage | None  # what a failure would make wrong; None when it is only reported
 
 
+def verdict(
+    name: str, holds: str, fault: str | None, table: str = "exposures", stops: Stage | None = "training"
+) -> Check:
+    """A check that fails with the message `fault`, or without one passes with the message `holds`."""
+    return Check(table=table, name=name, passed=not fault, message=fault or holds, stops=stops)
+
+
 class GateResult(BaseModel, frozen=True):
     checks: tuple[Check, ...]
     drift: tuple[Drift, ...] = ()  # the largest first

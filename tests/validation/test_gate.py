@@ -10,7 +10,7 @@ from disco.data import columns
 from disco.data.preparation import Reason
 from disco.limits import MAX_CATEGORY_LEVELS
 from disco_validation.checks.arm_shares import check_arm_shares
-from disco_validation.checks.experiment import check_levels
+from disco_validation.checks.experiment_design import check_levels
 from tests.jobs.nights import day, experiment
 
 

@@ -1,4 +1,8 @@
-"""The validate stage: every check on the prepared tables, with all faults reported together."""
+"""The validate stage: every check on the prepared tables, with all faults reported together.
+
+To add a check, write a function in `checks/` that returns a `verdict`, and list it in `_all_checks`.
+If users may overrule it, add its name to `disco.config.gate.ALLOWABLE_CHECKS`.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,16 +14,19 @@ from pyspark.sql import functions as F
 from disco.config import Config
 from disco.config.gate import ALLOWABLE_CHECKS
 from disco.data import columns
-from disco.data.faults import outcome_fault, time_fault
 from disco.data.gate_result import Check, GateResult
 from disco.data.preparation import Preparation, Reason
 from disco.data.profile import Profile
 from disco.data.spark_text import in_sample, path_to_read, quoted
-from disco_validation.checks import experiment, leaks_and_balance, row_suites
-from disco_validation.checks.arm_shares import check_arm_shares
-from disco_validation.checks.event_coverage import check_event_ids, check_event_span
-from disco_validation.checks.feature_drift import check_units, compare_users
-from disco_validation.checks.tonights_users import check_users
+from disco_validation.checks import (
+    arm_shares,
+    event_coverage,
+    experiment_design,
+    feature_drift,
+    leaks_and_balance,
+    row_suites,
+    tonights_users,
+)
 
 
 def validate(
@@ -31,62 +38,45 @@ def validate(
     last_population: int | None = None,
 ) -> GateResult:
     """Faults in the data are returned, not raised: which of them end the night is the caller's choice."""
-    population = _read(spark, folder / "population")
-    users = _sample(population, (columns.USER_HASH,), preparation.population_rows, config, [])
-    drift, drift_checks = compare_users(users, config, preparation.profile, champion)
-    checks = [
-        *_training_checks(spark, config, folder, preparation),
-        *check_users("users" if config.users else "population", preparation, last_population),
-        *row_suites.check_population(population, config),
-        *drift_checks,
-    ]
+    names = ["logged", "population", "events"] if preparation.events else ["logged", "population"]
+    tables = {name: spark.read.parquet(path_to_read(folder / name)) for name in names}
+    users = _sample(tables["population"], (columns.USER_HASH,), preparation.population_rows, config, [])
+    drift, drift_checks = feature_drift.compare_users(users, config, preparation.profile, champion)
+    checks = [*_all_checks(config, tables, preparation, last_population), *drift_checks]
     return GateResult(checks=tuple(_with_allowance(check, config) for check in checks), drift=tuple(drift))
 
 
-def _training_checks(
-    spark: SparkSession, config: Config, folder: Path, preparation: Preparation
+def _all_checks(
+    config: Config, tables: dict[str, DataFrame], preparation: Preparation, last_population: int | None
 ) -> Iterator[Check]:
-    section, profile = config.exposures, preparation.profile
-    logged = _read(spark, folder / "logged")
-    reason = F.col(columns.LEFT_OUT)
-    finished = logged.filter(reason.isNull() | ~reason.isin(*map(str, Reason.untimely())))
-    exposures = logged.filter(reason.isNull())
+    reason, propensity = F.col(columns.LEFT_OUT), config.exposures.propensity
+    finished = tables["logged"].filter(reason.isNull() | ~reason.isin(*map(str, Reason.untimely())))
+    exposures = finished.filter(reason.isNull())
 
-    yield experiment.check_size(preparation)
+    yield experiment_design.check_size(preparation)
     yield from row_suites.check_exposures(finished, config)
     if config.users:
-        yield experiment.check_join(finished, preparation, config)
+        yield experiment_design.check_join(finished, preparation, config)
     if preparation.events:
-        yield from row_suites.check_events(_read(spark, folder / "events"), config)
-        yield check_event_ids(preparation.events)
-        yield check_event_span(preparation.events, preparation)
-    if profile is None:
-        return
-
-    if config.offers:
-        yield from experiment.check_offers(preparation, profile)
-    else:
-        yield from experiment.check_arms(preparation, config)
-    if section.time:
-        fault = time_fault(section.time, profile.treatment)
-        yield experiment.verdict("side_by_side", "The offers ran side by side with the control.", fault)
-    if section.propensity and not config.offers:
-        yield check_arm_shares(exposures, section.propensity, profile.treatment.periods)
-    yield experiment.verdict("outcome_varies", "The outcome varies.", outcome_fault(profile))
-    yield from experiment.check_levels(exposures, preparation)
-
-    keys = (columns.USER_HASH, columns.TIME)
-    wanted = [*keys, columns.ARM, columns.OUTCOME, columns.PROPENSITY]
-    wanted += [columns.dose(0)] if config.offers else []
-    sample = _sample(exposures, keys, preparation.exposure_rows, config, wanted)
-    # Rows that share their keys would otherwise be in the order of the input.
-    sample = sample.sort_values(wanted, ignore_index=True)
-    yield from leaks_and_balance.check_balance(sample, config, profile.treatment)
-    yield from leaks_and_balance.check_leaks(sample, config)
-    yield from check_units(sample, profile)
+        yield from row_suites.check_events(tables["events"], config)
+        yield event_coverage.check_event_ids(preparation.events)
+        yield event_coverage.check_event_span(preparation.events, preparation)
+    if profile := preparation.profile:  # there are rows to train on
+        sample = _exposure_sample(exposures, preparation, config)
+        yield from experiment_design.check_treatment(preparation, profile, config)
+        if propensity and not config.offers:
+            yield arm_shares.check_arm_shares(exposures, propensity, profile.treatment.periods)
+        yield experiment_design.check_outcome(profile)
+        yield from experiment_design.check_levels(exposures, preparation)
+        yield from leaks_and_balance.check_balance(sample, config, profile.treatment)
+        yield from leaks_and_balance.check_leaks(sample, config)
+        yield from feature_drift.check_units(sample, profile)
+    yield from tonights_users.check_users(config, preparation, last_population)
+    yield from row_suites.check_population(tables["population"], config)
 
 
 def _with_allowance(check: Check, config: Config) -> Check:
+    """An allowed failure stops nothing. One that could be allowed says how."""
     kind = check.name.partition(":")[0]
     if check.passed or not check.stops or kind not in ALLOWABLE_CHECKS:
         return check
@@ -96,8 +86,13 @@ def _with_allowance(check: Check, config: Config) -> Check:
     return check.model_copy(update={"message": check.message + advice})
 
 
-def _read(spark: SparkSession, path: Path) -> DataFrame:
-    return spark.read.parquet(path_to_read(path))
+def _exposure_sample(exposures: DataFrame, preparation: Preparation, config: Config) -> pd.DataFrame:
+    keys = (columns.USER_HASH, columns.TIME)
+    wanted = [*keys, columns.ARM, columns.OUTCOME, columns.PROPENSITY]
+    wanted += [columns.dose(0)] if config.offers else []
+    sample = _sample(exposures, keys, preparation.exposure_rows, config, wanted)
+    # Rows that share their keys would otherwise be in the order of the input.
+    return sample.sort_values(wanted, ignore_index=True)
 
 
 def _sample(

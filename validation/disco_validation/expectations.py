@@ -8,8 +8,8 @@ from pyspark.sql import DataFrame
 
 from disco.errors import DiscoError
 
-# GX imports Spark Connect, which is not used here, warns about pandas, and under `python -c` ends
-# the process with status 0. It does without when that import fails.
+# GX imports Spark Connect if it can. That import warns about pandas, and under `python -c` ends the
+# process with status 0. Spark Connect is not used here, so it is hidden while GX is imported.
 _CONNECT = "pyspark.sql.connect"
 sys.modules.setdefault(_CONNECT, None)  # type: ignore[arg-type]
 try:
@@ -21,11 +21,11 @@ finally:
     if sys.modules[_CONNECT] is None:
         del sys.modules[_CONNECT]
 
-__all__ = ["Expectation", "gxe", "met"]
+__all__ = ["Expectation", "expectations_met", "gxe"]
 
 
-def met(table: str, rows: DataFrame, expectations: Sequence[Expectation]) -> list[bool]:
-    """Whether each expectation holds. Asking for no more than that lets GX bundle them in one pass."""
+def expectations_met(table: str, rows: DataFrame, expectations: Sequence[Expectation]) -> list[bool]:
+    """Whether each expectation holds. Asking GX for no counts or examples lets it use one pass."""
     os.environ.setdefault("GX_ANALYTICS_ENABLED", "false")
     settings = project.DataContextConfig(
         store_backend_defaults=project.InMemoryStoreBackendDefaults(),

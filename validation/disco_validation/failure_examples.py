@@ -11,12 +11,12 @@ from disco.data import columns
 EXAMPLES = 3
 
 
-def rows_where(wrong: Column, fault: str, config: Config, rows: DataFrame) -> list[str]:
+def rows_where(wrong: Column, fault: str, rows: DataFrame, config: Config) -> list[str]:
     [(count, keys)] = rows.filter(wrong).agg(F.count("*"), _examples(F.col(columns.USER_ID))).collect()
     return [f"{fault} in {_rows(count)}{_such_as(keys, config)}."]
 
 
-def repeats(column: str, fault: str, rows: DataFrame) -> list[str]:
+def repeats(column: str, fault: str, rows: DataFrame, _: Config) -> list[str]:
     repeated = (
         rows.filter(F.col(column).isNotNull())
         .groupBy(F.col(column).alias("key"))
@@ -28,7 +28,7 @@ def repeats(column: str, fault: str, rows: DataFrame) -> list[str]:
     return [f"{fault}: {_rows(count)}, such as ids {_listed(keys)}."] if count else []
 
 
-def unreadable_cells(config: Config, rows: DataFrame) -> list[str]:
+def unreadable_cells(rows: DataFrame, config: Config) -> list[str]:
     found = (
         rows.select(columns.USER_ID, F.inline(columns.UNREADABLE))
         .groupBy("table", "column", "wanted")

@@ -1,4 +1,4 @@
-"""Whether the arms' sizes match the logged propensities."""
+"""Whether the arms' sizes match the logged propensities: a test for sample ratio mismatch."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -8,11 +8,10 @@ from pyspark.sql import DataFrame, Row, Window
 from pyspark.sql import functions as F
 
 from disco.data import columns
-from disco.data.gate_result import Check
+from disco.data.gate_result import Check, verdict
 from disco.data.periods import Period
-from disco_validation.checks.experiment import verdict
 
-# An arm's share must be off by both. The first allows for propensities that were rounded.
+# An arm's share must be off by both of these to fail. The first allows for propensities that were rounded.
 SHARE_TOLERANCE = 0.01
 SHARE_STANDARD_ERRORS = 4
 
@@ -22,27 +21,27 @@ def check_arm_shares(exposures: DataFrame, column: str, periods: Sequence[Period
 
     Errors are clustered by user, since a user who keeps one arm is one draw and not many.
     """
-    stretches = list(_stretches(periods))
-    starts = [start for start, _ in stretches[1:]]
-    stretch = (
-        F.size(F.filter(F.lit(starts), lambda start: start <= F.col(columns.TIME))) if starts else F.lit(0)
-    )
+    spans = list(_spans(periods))
+    starts = [start for start, _ in spans[1:]]
+    span = F.size(F.filter(F.lit(starts), lambda start: start <= F.col(columns.TIME))) if starts else F.lit(0)
     weight = 1 / F.col(columns.PROPENSITY)
     by_user = (
         exposures.filter(F.col(columns.ARM).isNotNull() & (F.col(columns.PROPENSITY) > 0))
-        .select(columns.USER_HASH, columns.ARM, stretch.alias("stretch"), weight.alias("w"))
+        .select(columns.USER_HASH, columns.ARM, span.alias("span"), weight.alias("w"))
         .repartition(columns.USER_HASH)
-        .groupBy(columns.USER_HASH, "stretch", columns.ARM)
+        .groupBy(columns.USER_HASH, "span", columns.ARM)
         .agg(F.count("*").alias("k"), F.sum("w").alias("w"))
-        .withColumn("n", F.sum("k").over(Window.partitionBy(columns.USER_HASH, "stretch")))
+        .withColumn("n", F.sum("k").over(Window.partitionBy(columns.USER_HASH, "span")))
     )
+    # Sums for the cluster-robust variance. For one user: w is their weight and k their rows in the arm,
+    # and n their rows in all arms.
     products = {"rows": "k", "w": "w", "ww": "w * w", "wn": "w * n", "nn": "k * n"}
     sums = (F.sum(F.expr(product)).alias(name) for name, product in products.items())
-    cells = sorted(by_user.groupBy("stretch", columns.ARM).agg(*sums).collect())
+    cells = sorted(by_user.groupBy("span", columns.ARM).agg(*sums).collect())
 
     wrong: list[str] = []
-    for place, arms in groupby(cells, lambda cell: cell.stretch):
-        wrong += _mismatches([arm for arm in arms if not stretches or arm[1] in stretches[place][1]])
+    for place, arms in groupby(cells, lambda cell: cell.span):
+        wrong += _mismatches([arm for arm in arms if not spans or arm[1] in spans[place][1]])
     fault = (
         f"the arms' sizes do not match the propensities in column {column!r}: {'; '.join(wrong[:10])}. "
         "Rows were lost, or the propensities are wrong."
@@ -50,7 +49,7 @@ def check_arm_shares(exposures: DataFrame, column: str, periods: Sequence[Period
     return verdict("arm_shares", "The arms' sizes match the logged propensities.", fault if wrong else None)
 
 
-def _stretches(periods: Sequence[Period]) -> Iterator[tuple[float, set[str]]]:
+def _spans(periods: Sequence[Period]) -> Iterator[tuple[float, set[str]]]:
     """When each set of arms starts, and the arms to check from then on.
 
     An arm may start or stop within a day or an hour, so none is checked in the day on either side of that.
@@ -71,7 +70,7 @@ def _mismatches(arms: Sequence[Row]) -> Iterator[str]:
         expected = sum(other.rows * other.w for other in arms) / rows
         scale, gap = expected / rows, arm.w - expected
         variance = arm.ww - 2 * scale * arm.wn + scale**2 * squares
-        # A shortfall may be a few heavy rows that chance left out, and their variance with them.
+        # An arm may fall short because a few heavy rows never came up, which also hides their variance.
         variance += max(-gap, 0) * max(other.ww / other.w for other in arms)
         if abs(gap) > max(SHARE_TOLERANCE * expected, SHARE_STANDARD_ERRORS * math.sqrt(max(variance, 0))):
             yield f"{arm[1]!r} has {arm.rows:,} rows, {gap / expected:+.1%}"

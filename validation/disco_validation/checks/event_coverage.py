@@ -2,7 +2,7 @@
 
 from datetime import date, timedelta
 
-from disco.data.gate_result import Check
+from disco.data.gate_result import Check, verdict
 from disco.data.preparation import EventSummary, Hole, Preparation, Reason
 
 MAX_MISSPELT = 0.01
@@ -20,21 +20,20 @@ def check_event_ids(events: EventSummary) -> Check:
         )
     elif events.unjoined and not events.joined:
         fault = f"none of the {events.unjoined:,} events has the id of an exposed user."
-    message = fault or "Ids are spelled as in the exposures."
-    return Check(table="events", name="event_ids", passed=not fault, message=message, stops="training")
+    return verdict("event_ids", "Ids are spelled as in the exposures.", fault, "events")
 
 
 def check_event_span(events: EventSummary, preparation: Preparation) -> Check:
     """It stops nothing, because the rows in question are already left out."""
     rows = sum(entry.rows for entry in preparation.left_out if entry.reason == Reason.UNCOVERED)
-    message = "The events cover every outcome window."
+    fault = None
     if rows:
         holes = ", ".join(map(_in_words, events.holes[-LISTED_HOLES:]))
-        message = (
+        fault = (
             f"events are missing or scarce {holes}, so {rows:,} exposures are left out. If no event is "
             "missing, add `complete = true` under [exposures.events]."
         )
-    return Check(table="events", name="event_span", passed=not rows, message=message, stops=None)
+    return verdict("event_span", "The events cover every outcome window.", fault, "events", stops=None)
 
 
 def _in_words(hole: Hole) -> str:

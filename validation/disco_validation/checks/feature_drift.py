@@ -7,7 +7,7 @@ import pandas as pd
 from disco.config import Config
 from disco.data import columns
 from disco.data.drift import Drift, change_of_units, measure_drift
-from disco.data.gate_result import Check, Stage
+from disco.data.gate_result import Check, Stage, verdict
 from disco.data.profile import Numeric, Profile
 
 
@@ -18,7 +18,7 @@ def compare_users(
     if users.empty:
         return [], []
     fresh = _measure(users, config, tonight, tonight)
-    # A champion may be older than the record of calendar features.
+    # An older champion's profile does not list its calendar features, so tonight's list stands in.
     recorded = champion if champion and champion.calendar is not None else tonight
     drift = fresh | _measure(users, config, champion, recorded)
     table = "users" if config.users else "population"
@@ -29,8 +29,7 @@ def compare_users(
         if d.broken and not drift[name].broken
     ]
     if drift and not checks:
-        message = "Every feature means what it did in training."
-        checks = [Check(table=table, name="drift", passed=True, message=message, stops="scoring")]
+        checks = [verdict("drift", "Every feature means what it did in training.", None, table, "scoring")]
     return sorted(drift.values(), key=lambda entry: (entry.broken is None, -entry.distance)), checks
 
 
@@ -54,5 +53,4 @@ def _measure(
 
 
 def _fault(table: str, feature: str, fault: str, stops: Stage) -> Check:
-    message = f"column {feature!r} {fault}."
-    return Check(table=table, name=f"drift:{feature}", passed=False, message=message, stops=stops)
+    return verdict(f"drift:{feature}", "", f"column {feature!r} {fault}.", table, stops)

@@ -1,4 +1,4 @@
-"""Features that were measured after the offer give themselves away: they predict the arm or the outcome."""
+"""Finds features that were measured after the offer, because they predict the arm or copy the outcome."""
 
 from collections.abc import Iterator
 
@@ -7,15 +7,14 @@ import pandas as pd
 
 from disco.config import Config
 from disco.data import columns
-from disco.data.gate_result import Check
+from disco.data.gate_result import Check, verdict
 from disco.data.leaks import leak
 from disco.data.profile import Treatment
 from disco.data.weights import Weights, positions
-from disco_validation.checks.experiment import verdict
 
 GROUPS = 10
 MIN_IMBALANCE = 0.05
-FALSE_ALARMS = 1e-4  # a night, over all features and arms
+FALSE_ALARMS = 1e-4  # the chance of one in a night, over all features and arms (Bonferroni)
 
 
 def check_balance(sample: pd.DataFrame, config: Config, treatment: Treatment) -> Iterator[Check]:
@@ -50,7 +49,7 @@ def _imbalances(
     sizes, totals = np.bincount(arm), np.bincount(arm, weight)
     # The most that one row can move its arm's shares. A heavy row may be absent from an arm by chance.
     step = np.maximum(1 / sizes, np.quantile(weight, 0.999) / totals)[:, None]
-    surprise = np.log(2 * users.shape[1] * len(labels) * (GROUPS + 1) / FALSE_ALARMS)
+    log_term = np.log(2 * users.shape[1] * len(labels) * (GROUPS + 1) / FALSE_ALARMS)
 
     faults = {}
     for name in users.columns:
@@ -58,8 +57,8 @@ def _imbalances(
         table = np.bincount(arm * (GROUPS + 1) + group, weight, len(labels) * (GROUPS + 1))
         shares = table.reshape(len(labels), GROUPS + 1) @ member / totals[:, None]
         overall = (np.bincount(group, importance, GROUPS + 1) / importance.sum() @ member).clip(0, 1)
-        # Bernstein's bound, which unlike a z-test holds for rare groups and heavy weights.
-        chance = np.sqrt(2 * surprise * overall * (1 - overall) * step) + 2 / 3 * surprise * step
+        # Bernstein's inequality, which unlike a z-test holds for rare groups and heavy weights.
+        chance = np.sqrt(2 * log_term * overall * (1 - overall) * step) + 2 / 3 * log_term * step
         excess = np.abs(shares - overall) - np.maximum(chance, MIN_IMBALANCE)
         if excess.max() > 0:
             worst, part = np.unravel_index(excess.argmax(), excess.shape)

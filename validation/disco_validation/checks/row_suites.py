@@ -9,9 +9,9 @@ from pyspark.sql import functions as F
 
 from disco.config import Config
 from disco.data import columns
-from disco.data.gate_result import Check, Stage
-from disco_validation import failure_examples
-from disco_validation.expectations import Expectation, gxe, met
+from disco.data.gate_result import Check, Stage, verdict
+from disco_validation.expectations import Expectation, expectations_met, gxe
+from disco_validation.failure_examples import repeats, rows_where, unreadable_cells
 
 EXPOSURE_KEY = "disco_exposure_key"
 
@@ -21,47 +21,44 @@ class Rule:
     name: str
     holds: str
     expectation: Expectation
-    explain: Callable[[DataFrame], list[str]]  # scans the table, so it is called only on a failure
+    explain: Callable[[DataFrame, Config], list[str]]  # scans the table, so it is called only on a failure
 
 
-def check_rows(table: str, rows: DataFrame, rules: list[Rule], stops: Stage) -> list[Check]:
-    """One pass decides all the rules."""
-    filled, *verdicts = met(
-        table, rows, [gxe.ExpectTableRowCountToBeBetween(min_value=1), *(rule.expectation for rule in rules)]
-    )
-    if not filled:
-        return []
-    return [
-        Check(table=table, name=rule.name, passed=passed, message=message, stops=stops)
-        for rule, passed in zip(rules, verdicts, strict=True)
-        for message in ([rule.holds] if passed else rule.explain(rows))
-    ]
-
-
-def check_exposures(finished: DataFrame, config: Config) -> list[Check]:
+def check_exposures(finished: DataFrame, config: Config) -> Iterator[Check]:
     key = F.concat(F.col(columns.USER_ID).cast("string"), F.lit(" "), F.col(columns.TIME).cast("string"))
-    rules = list(_exposure_rules(config))
-    return check_rows("exposures", finished.withColumn(EXPOSURE_KEY, key), rules, "training")
+    return _check("exposures", finished.withColumn(EXPOSURE_KEY, key), [*_exposure_rules(config)], config)
 
 
-def check_population(population: DataFrame, config: Config) -> list[Check]:
-    rules = [_readable(config)]
-    if user_id := config.id_column(config.users):
-        rules.append(_filled(columns.USER_ID, user_id, config))
-    if config.users:
-        when = (
-            f"at their latest {config.users.time!r}" if config.users.time else "and the table has no `time`"
-        )
+def check_population(population: DataFrame, config: Config) -> Iterator[Check]:
+    rules, users = [], config.users
+    if user_id := config.id_column(users):
+        rules.append(_filled(columns.USER_ID, user_id))
+    if users:
+        when = f"at their latest {users.time!r}" if users.time else "and the table has no `time`"
         fault = f"column {user_id!r} has more than one row for some users, {when}"
         rules.append(_unique(columns.USER_ID, "Each user has one row.", fault))
-    return check_rows("users" if config.users else "population", population, rules, "scoring")
+    return _check("users" if users else "population", population, rules, config, stops="scoring")
 
 
-def check_events(events: DataFrame, config: Config) -> list[Check]:
-    rules = [_readable(config)]
-    if config.exposures.events and config.exposures.events.value:
-        rules.append(_filled(columns.VALUE, config.exposures.events.value, config))
-    return check_rows("events", events.filter(F.col(columns.USER_ID).isNotNull()), rules, "training")
+def check_events(events: DataFrame, config: Config) -> Iterator[Check]:
+    section = config.exposures.events
+    rules = [_filled(columns.VALUE, section.value)] if section and section.value else []
+    return _check("events", events.filter(F.col(columns.USER_ID).isNotNull()), rules, config)
+
+
+def _check(
+    table: str, rows: DataFrame, rules: list[Rule], config: Config, stops: Stage = "training"
+) -> Iterator[Check]:
+    """One pass decides the rules, and that every cell can be read. An empty table gives no checks."""
+    readable = gxe.ExpectColumnValuesToBeNull(column=columns.UNREADABLE)
+    rules = [Rule("readable", "Every cell can be read.", readable, unreadable_cells), *rules]
+    suite = [gxe.ExpectTableRowCountToBeBetween(min_value=1), *(rule.expectation for rule in rules)]
+    has_rows, *results = expectations_met(table, rows, suite)
+    if not has_rows:
+        return
+    for rule, passed in zip(rules, results, strict=True):
+        for fault in [None] if passed else rule.explain(rows, config):
+            yield verdict(rule.name, rule.holds, fault, table, stops)
 
 
 def _exposure_rules(config: Config) -> Iterator[Rule]:
@@ -71,59 +68,39 @@ def _exposure_rules(config: Config) -> Iterator[Rule]:
     for position, name in enumerate(section.treatment_columns):
         required[columns.dose(position) if config.offers else columns.ARM] = name
 
-    yield _readable(config)
-    yield from (_filled(column, name, config) for column, name in required.items() if name)
+    yield from (_filled(column, name) for column, name in required.items() if name)
     if section.propensity:
-        # A continuous dose has a density in place of a probability, and that may pass 1.
-        most, wanted = (None, "above 0") if config.offers else (1, "above 0 and at most 1")
-        propensity = F.col(columns.PROPENSITY)
-        wrong = (propensity <= 0) | (propensity > (most or float("inf")))
-        yield Rule(
-            f"range:{section.propensity}",
-            f"Column {section.propensity!r} is {wanted}.",
-            gxe.ExpectColumnValuesToBeBetween(
-                column=columns.PROPENSITY, min_value=0, strict_min=True, max_value=most
-            ),
-            partial(
-                failure_examples.rows_where, wrong, f"column {section.propensity!r} is not {wanted}", config
-            ),
-        )
+        yield _propensity_range(section.propensity, is_density=bool(config.offers))
     if section.user_id and section.time:
         fault = f"column {section.time!r} has the same time more than once for some users"
         yield _unique(EXPOSURE_KEY, "No user has two exposures at one time.", fault)
     if config.users and config.users.time:
         fault = f"the users table has two snapshots with the same {config.users.time!r}"
-        yield Rule(
-            "one_snapshot",
-            "Each exposure joins one snapshot.",
-            gxe.ExpectColumnValuesToBeInSet(column=columns.TWIN_SNAPSHOT, value_set=[False]),
-            partial(failure_examples.rows_where, F.col(columns.TWIN_SNAPSHOT), fault, config),
-        )
+        expectation = gxe.ExpectColumnValuesToBeInSet(column=columns.TWIN_SNAPSHOT, value_set=[False])
+        explain = partial(rows_where, F.col(columns.TWIN_SNAPSHOT), fault)
+        yield Rule("one_snapshot", "Each exposure joins one snapshot.", expectation, explain)
 
 
-def _readable(config: Config) -> Rule:
-    expectation = gxe.ExpectColumnValuesToBeNull(column=columns.UNREADABLE)
-    return Rule(
-        "readable", "Every cell can be read.", expectation, partial(failure_examples.unreadable_cells, config)
+def _propensity_range(name: str, is_density: bool) -> Rule:
+    """A continuous dose has a density in place of a probability, and that may exceed 1."""
+    most, wanted = (None, "above 0") if is_density else (1, "above 0 and at most 1")
+    column = columns.PROPENSITY
+    expectation = gxe.ExpectColumnValuesToBeBetween(
+        column=column, min_value=0, strict_min=True, max_value=most
     )
+    wrong = (F.col(column) <= 0) | (F.col(column) > (most or float("inf")))
+    explain = partial(rows_where, wrong, f"column {name!r} is not {wanted}")
+    return Rule(f"range:{name}", f"Column {name!r} is {wanted}.", expectation, explain)
 
 
-def _filled(column: str, name: str, config: Config) -> Rule:
+def _filled(column: str, name: str) -> Rule:
     advice = """ (if a blank means the control, set control = "")""" if column == columns.ARM else ""
-    return Rule(
-        f"filled:{name}",
-        f"Column {name!r} has no gaps.",
-        gxe.ExpectColumnValuesToNotBeNull(column=column),
-        partial(
-            failure_examples.rows_where,
-            F.col(column).isNull(),
-            f"column {name!r} has no value{advice}",
-            config,
-        ),
-    )
+    expectation = gxe.ExpectColumnValuesToNotBeNull(column=column)
+    explain = partial(rows_where, F.col(column).isNull(), f"column {name!r} has no value{advice}")
+    return Rule(f"filled:{name}", f"Column {name!r} has no gaps.", expectation, explain)
 
 
 def _unique(column: str, holds: str, fault: str) -> Rule:
-    # This expectation joins the table's one pass; ExpectColumnValuesToBeUnique would sort it in another.
+    # This expectation shares the table's one pass; ExpectColumnValuesToBeUnique would sort it in another.
     expectation = gxe.ExpectColumnProportionOfUniqueValuesToBeBetween(column=column, min_value=1)
-    return Rule("unique", holds, expectation, partial(failure_examples.repeats, column, fault))
+    return Rule("unique", holds, expectation, partial(repeats, column, fault))

@@ -1,8 +1,10 @@
-"""Whether the users table is whole and fresh."""
+"""Whether the users table is complete and recent."""
 
 from collections.abc import Iterator
+from functools import partial
 
-from disco.data.gate_result import Check
+from disco.config import Config
+from disco.data.gate_result import Check, verdict
 from disco.data.preparation import Preparation
 
 MAX_LOST_SHARE = 0.25
@@ -11,13 +13,11 @@ MIN_LOST_USERS = 20  # a handful may leave a tiny table by chance
 MAX_GAPS, SPARE_DAYS = 2, 3
 
 
-def check_users(table: str, preparation: Preparation, last_population: int | None) -> Iterator[Check]:
-    def verdict(name: str, holds: str, fault: str | None) -> Check:
-        return Check(table=table, name=name, passed=not fault, message=fault or holds, stops="scoring")
-
+def check_users(config: Config, preparation: Preparation, last_population: int | None) -> Iterator[Check]:
+    check = partial(verdict, table="users" if config.users else "population", stops="scoring")
     users, dated = preparation.population_rows, preparation.dated_users
     fault = "there is no user to score on or before the as-of date."
-    yield verdict("rows", "There are users to score.", None if users else fault)
+    yield check("rows", "There are users to score.", None if users else fault)
     if not users:
         return
 
@@ -28,7 +28,7 @@ def check_users(table: str, preparation: Preparation, last_population: int | Non
     if before:
         shrunk = before - users > max(MAX_LOST_SHARE * before, MIN_LOST_USERS)
         fault = f"there are {users:,} users, against {before:,} {when}. The table may be only partly written."
-        yield verdict("shrunk", "The users are about as many as before, or more.", fault if shrunk else None)
+        yield check("shrunk", "The users are about as many as before, or more.", fault if shrunk else None)
     if dated is None:
         return
 
@@ -38,11 +38,11 @@ def check_users(table: str, preparation: Preparation, last_population: int | Non
         "Under [users], add `change_log = true` if a user gets a row only when something changes, or "
         "`change_log = false` if each snapshot lists every user."
     )
-    yield verdict("layout", holds, fault if dated.layout == "unclear" else None)
+    yield check("layout", holds, fault if dated.layout == "unclear" else None)
     if dated.age_days is not None and (gap := dated.usual_gap_days):
         stale = dated.age_days > MAX_GAPS * gap + SPARE_DAYS
         fault = (
             f"the newest {'snapshot' if dated.layout == 'snapshots' else 'row'} is {dated.age_days:.0f} days "
             f"old, but one used to come every {'day' if round(gap) == 1 else f'{gap:.0f} days'}."
         )
-        yield verdict("stale", "The newest rows are as recent as usual.", fault if stale else None)
+        yield check("stale", "The newest rows are as recent as usual.", fault if stale else None)

@@ -9,8 +9,8 @@ from pyspark.sql import functions as F
 
 from disco.config import Config
 from disco.data import columns
-from disco.data.faults import control_fault, small_arm_fault
-from disco.data.gate_result import Check, Stage
+from disco.data.faults import control_fault, outcome_fault, small_arm_fault, time_fault
+from disco.data.gate_result import Check, verdict
 from disco.data.preparation import Preparation, Reason
 from disco.data.profile import Profile
 from disco.data.spark_text import quoted
@@ -18,10 +18,6 @@ from disco.limits import MAX_CATEGORY_LEVELS, MIN_ROWS_PER_ARM
 from disco_validation import failure_examples
 
 MAX_UNKNOWN_USERS = 0.05
-
-
-def verdict(name: str, holds: str, fault: str | None, stops: Stage | None = "training") -> Check:
-    return Check(table="exposures", name=name, passed=not fault, message=fault or holds, stops=stops)
 
 
 def check_size(preparation: Preparation) -> Check:
@@ -35,15 +31,24 @@ def check_size(preparation: Preparation) -> Check:
     return verdict("rows", "There are rows to train on.", fault)
 
 
-def check_arms(preparation: Preparation, config: Config) -> Iterator[Check]:
+def check_outcome(profile: Profile) -> Check:
+    return verdict("outcome_varies", "The outcome varies.", outcome_fault(profile))
+
+
+def check_treatment(preparation: Preparation, profile: Profile, config: Config) -> Iterator[Check]:
+    yield from _check_doses(preparation, profile) if config.offers else _check_arms(preparation, config)
+    if time := config.exposures.time:
+        fault = time_fault(time, profile.treatment)
+        yield verdict("side_by_side", "The offers ran side by side with the control.", fault)
+
+
+def _check_arms(preparation: Preparation, config: Config) -> Iterator[Check]:
     column, arms = config.exposures.treatment_columns[0], preparation.arm_rows
-    left_out = ", ".join(map(repr, preparation.uncompared_arms))
-    notice = f"left out, as given only with propensity 1 or never beside the control: {left_out}."
-    if left_out:
+    if left_out := ", ".join(map(repr, preparation.uncompared_arms)):
+        notice = f"left out, as given only with propensity 1 or never beside the control: {left_out}."
         yield verdict("compared", "", notice, stops=None)
-    yield verdict(
-        "control", "There is a control, and an offer to compare with it.", control_fault(column, arms)
-    )
+    holds = "There is a control, and an offer to compare with it."
+    yield verdict("control", holds, control_fault(column, arms))
     yield verdict("arm_rows", "Every arm has enough rows.", small_arm_fault(column, arms))
 
     by_suffix = defaultdict(list)
@@ -54,7 +59,7 @@ def check_arms(preparation: Preparation, config: Config) -> Iterator[Check]:
     yield verdict("arm_names", "Every arm has a column name of its own.", fault if clashes else None)
 
 
-def check_offers(preparation: Preparation, profile: Profile) -> Iterator[Check]:
+def _check_doses(preparation: Preparation, profile: Profile) -> Iterator[Check]:
     treatment = profile.treatment
     for arm, offer in zip(treatment.arms, treatment.offers, strict=True):
         for dose, logged in zip(offer, treatment.doses, strict=True):
@@ -77,9 +82,8 @@ def check_join(finished: DataFrame, preparation: Preparation, config: Config) ->
     fault = None
     if unknown > MAX_UNKNOWN_USERS * (unknown + joined):
         text = f"column {config.exposures.user_id!r} has an id that is not in the users table"
-        [fault] = failure_examples.rows_where(
-            F.col(columns.LEFT_OUT) == Reason.UNKNOWN_USER.value, text, config, finished
-        )
+        wrong = F.col(columns.LEFT_OUT) == Reason.UNKNOWN_USER.value
+        [fault] = failure_examples.rows_where(wrong, text, finished, config)
     return verdict("unknown_users", f"At most {MAX_UNKNOWN_USERS:.0%} of ids fail to join.", fault)
 
 
