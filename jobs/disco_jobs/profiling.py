@@ -13,13 +13,7 @@ from disco.data.drift import follows_calendar
 from disco.data.labels import label_of
 from disco.data.periods import Period, uncompared_offers
 from disco.data.preparation import Reason
-from disco.data.profile import (
-    FREAK_ROWS,
-    Profile,
-    describe_features,
-    describe_outcome,
-    describe_treatment,
-)
+from disco.data.profile import FREAK_ROWS, Profile, describe_features, describe_outcome, describe_treatment
 from disco.data.spark_text import in_sample
 from disco.errors import DataError
 from disco.limits import MAX_ARMS, MIN_ROWS_PER_ARM
@@ -33,10 +27,6 @@ class Counts:
     arms: dict[str, int]  # training rows, the control first
     uncompared_arms: tuple[str, ...]  # given only for certain, or never beside the control
     periods: tuple[Period, ...]
-
-    @property
-    def logged(self) -> int:
-        return self.left_out.total() + self.holdout + self.training
 
 
 def count_rows(logged: DataFrame, config: Config) -> Counts:
@@ -62,7 +52,7 @@ def count_rows(logged: DataFrame, config: Config) -> Counts:
         )
     order = [*config.doses] or [_control(config, labels), *(label for label in labels if label in arms)]
     found = _find_periods(logged.filter(reason.isNull()), config) if config.exposures.time else ()
-    # The gate refuses an arm with a handful of rows, which may be a typing error, and a log with no contrast.
+    # A tiny arm may be a typing error, so it stays for the gate to refuse, as does a log with no comparison.
     alone = {offer for offer in uncompared_offers(found, order) if arms[offer] >= MIN_ROWS_PER_ARM}
     if not config.offers and len({*order} - alone) > 1:
         order = [label for label in order if label not in alone]
@@ -71,7 +61,7 @@ def count_rows(logged: DataFrame, config: Config) -> Counts:
 
 
 def _find_periods(exposures: DataFrame, config: Config) -> tuple[Period, ...]:
-    """From the Spark form of `disco.data.periods.count_by_hour`."""
+    """Counts each arm by the hour, as `disco.data.periods.count_by_hour` does in pandas."""
     hour = F.floor(F.col(columns.TIME) * periods.HOURS_A_DAY)
     arm = F.coalesce(columns.ARM, F.lit(periods.OTHER_DOSE if config.offers else None))
     weight = F.try_divide(F.lit(1.0), F.col(columns.PROPENSITY))

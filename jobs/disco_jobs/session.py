@@ -19,16 +19,7 @@ from disco_jobs.reading.files import data_files
 
 OLDEST_JAVA = 17
 # Settings that take effect only on the JVM's command line, which anyone on the machine can read.
-AT_LAUNCH = (
-    "spark.master",
-    "spark.driver.",
-    "spark.jars",
-    "spark.files",
-    "spark.archives",
-    "spark.submit.",
-    "spark.kerberos.",
-    "spark.yarn.",
-)
+AT_LAUNCH = r"spark\.(master|jars|files|archives|(driver|submit|kerberos|yarn)\.)"
 
 # Results depend on these, so `[spark.conf]` cannot change them.
 FIXED = {
@@ -59,7 +50,7 @@ EMBEDDED = {
 SMALL_INPUT_BYTES = 10_000_000
 JVM = "-XX:+UseParallelGC -XX:MetaspaceSize=256m"
 QUICK_COMPILER = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=240m"
-PATIENT_COMPILER = (
+DELAYED_COMPILER = (
     "-XX:Tier4InvocationThreshold=150000 -XX:Tier4MinInvocationThreshold=20000 "
     "-XX:Tier4CompileThreshold=300000 -XX:Tier4BackEdgeThreshold=600000"
 )
@@ -83,10 +74,8 @@ def spark_session(config: Config, log: Path) -> Iterator[SparkSession]:
     if config.spark.master is None:
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
     settings = _settings(config).items()
-    # The user's other settings may hold secrets, so they follow once the JVM runs.
-    public = [
-        (key, value) for key, value in settings if key.startswith(AT_LAUNCH) or key not in config.spark.conf
-    ]
+    # The user's other settings may hold secrets, so they are set only after the JVM has started.
+    public = [pair for pair in settings if re.match(AT_LAUNCH, pair[0]) or pair[0] not in config.spark.conf]
     launch, conf = (SparkConf(loadDefaults=False).setAll(list(pairs)) for pairs in (public, settings))
     with log.open("ab") as output:
         try:
@@ -120,7 +109,7 @@ def _settings(config: Config) -> dict[str, str]:
     if config.spark.master is None:
         cores = os.cpu_count() or 1
         memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2**20
-        compiler = QUICK_COMPILER if _input_is_small(config) else PATIENT_COMPILER
+        compiler = QUICK_COMPILER if _input_is_small(config) else DELAYED_COMPILER
         place = EMBEDDED | {
             "spark.driver.defaultJavaOptions": f"{JVM} {compiler}",
             "spark.driver.memory": f"{min(2048 + 512 * cores, memory // 2)}m",

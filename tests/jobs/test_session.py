@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from disco.errors import DiscoError
-from disco_jobs.session import require_java
+from disco_jobs.session import FIXED, require_java
 
 TWO_SESSIONS = """
 import sys
@@ -39,6 +39,10 @@ def test_a_missing_or_old_java_is_named(tmp_path, monkeypatch):
     java.chmod(0o755)
     with pytest.raises(DiscoError, match=r"is Java 8\. Spark needs Java 17"):
         require_java()
+
+
+def test_a_catalog_session_can_copy_every_fixed_setting(spark):
+    assert FIXED.items() <= spark.conf.getAll.items()
 
 
 @pytest.mark.slow

@@ -8,9 +8,9 @@ from scipy.special import pdtr
 
 from disco.data.preparation import Hole
 
-# The chance that sound days hold so few events. It is lower for a shortfall, whose standard is an estimate.
+# Poisson tail probabilities below which days count as missing. A shortfall's is lower: its mean is estimated.
 SILENCE_CHANCE, SHORTFALL_CHANCE = 1e-6, 1e-9
-TRICKLE = 0.25  # of a day's usual events
+SHORTFALL = 0.25  # the share of its usual events at which a day may be missing
 CUT_SHORT = 0.75  # likewise, for the day on which a hole opens or closes
 NEARBY_WEEKS = 6  # on either side
 NEARBY_DAYS = 28
@@ -31,7 +31,7 @@ def find_holes(events_by_day: Mapping[int, int], today: float) -> list[Hole]:
     usual = _usual(counts)
     missing = np.zeros(len(counts), bool)
 
-    for start, stop in _runs(counts <= TRICKLE * usual):
+    for start, stop in _runs(counts <= SHORTFALL * usual):
         if pdtr(counts[start:stop].sum(), usual[start:stop].sum()) < SHORTFALL_CHANCE:
             due = start + np.flatnonzero(usual[start:stop])
             missing[due[0] : due[-1] + 1] = True

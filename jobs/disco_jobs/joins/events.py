@@ -1,4 +1,4 @@
-"""Whether the events can stand for the outcomes. A missing event reads as an outcome of 0."""
+"""Finds missing days and misspelt ids in the events. Either would be read as outcomes of 0."""
 
 from collections.abc import Sequence
 
@@ -6,9 +6,9 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from disco.data import columns
-from disco.data.preparation import EventSummary, Hole
+from disco.data.preparation import EventSummary, Hole, Reason
 from disco_jobs.joins.event_holes import find_holes
-from disco_jobs.reading.inputs import KEY
+from disco_jobs.reading.input_tables import KEY
 
 EXAMPLES = 3
 
@@ -20,13 +20,13 @@ def summarise_events(events: DataFrame, exposures: DataFrame, today: float) -> E
     by_day = {row["day"]: row["count"] for row in days}
 
     exposed = exposures.select(KEY).distinct()
-    strangers = events.groupBy(KEY).count().join(exposed, KEY, "left_anti")
+    unexposed = events.groupBy(KEY).count().join(exposed, KEY, "left_anti")
     known = _spellings(exposed).toDF("exposed", "was_prefixed", "spelling")
     # Two different prefixes, as in "guest7" and "user7", are two people.
     alike = (F.col("plain") == F.col("spelling")) & ~(F.col("prefixed") & F.col("was_prefixed"))
     pair = F.when(F.col("exposed").isNotNull(), F.struct(KEY, "exposed"))
     [(unjoined, misspelt, examples)] = (
-        _spellings(strangers)
+        _spellings(unexposed)
         .join(known, alike, "left")
         .groupBy(KEY, "count")
         .agg(F.min("exposed").alias("exposed"))
@@ -40,6 +40,13 @@ def summarise_events(events: DataFrame, exposures: DataFrame, today: float) -> E
         misspelt=misspelt or 0,
         examples=tuple(map(tuple, examples or ())),
     )
+
+
+def count_unused_events(events: DataFrame, today: float) -> dict[tuple[str, str], int]:
+    """Rows, by table and reason."""
+    later = F.col(columns.TIME) > today
+    [(hidden, anonymous)] = events.agg(F.count_if(later), F.count_if(~later & F.col(KEY).isNull())).collect()
+    return {("events", Reason.LATER.value): hidden, ("events", "no user id"): anonymous}
 
 
 def meets_hole(holes: Sequence[Hole], window: float) -> Column:

@@ -14,7 +14,7 @@ import pandas as pd
 from disco.data.preparation import Layout
 
 HOUR = 1 / 24
-MOST = 0.75
+MOST = 0.75  # the share that counts as most users, or most gaps
 MAX_RETURNS = 0.3  # to a snapshot, for each user who leaves it
 MIN_SKIPPING = 0.1  # the share of a change log's users who were not in the load before
 PARTIAL, STRAY = 0.25, 0.02  # a load's size, as a share of the largest before it
@@ -31,7 +31,7 @@ class Load:
 
 
 @dataclass(frozen=True)
-class Series:
+class History:
     layout: Layout
     since: float = -np.inf  # tonight's users have a row at or after this time
     until: float = np.inf  # later rows are too few to make the table fresh
@@ -39,10 +39,10 @@ class Series:
     earlier_users: int = 0  # in the snapshots just before the newest
 
 
-def read_series(users: np.ndarray, times: np.ndarray, today: float, change_log: bool | None) -> Series:
+def classify_history(users: np.ndarray, times: np.ndarray, today: float, change_log: bool | None) -> History:
     """From every row, up to `today`, of a sample of users."""
     if not len(times):
-        return Series("changes")
+        return History("changes")
     days = _days(times)
     loads = _without_extra_rows(every := _loads(users, days))
     # The as-of date can fall in the hours over which a snapshot is stamped.
@@ -52,11 +52,11 @@ def read_series(users: np.ndarray, times: np.ndarray, today: float, change_log: 
     layout: Layout = _layout(loads) if change_log is None else "changes" if change_log else "snapshots"
     if layout != "snapshots":
         gaps = np.diff(np.unique(days))[-RECENT_GAPS:]
-        return Series(layout, usual_gap=float(gaps.max()) if len(gaps) >= MIN_CHANGE_GAPS else None)
+        return History(layout, usual_gap=float(gaps.max()) if len(gaps) >= MIN_CHANGE_GAPS else None)
     if len(loads) == 1:
-        return Series(layout)
+        return History(layout)
     gaps = np.diff([load.start for load in loads])[-RECENT_GAPS:]
-    return Series(
+    return History(
         layout,
         since=loads[-1].start,
         until=next((load.start for load in every if load.start > loads[-1].start), np.inf),
@@ -87,7 +87,7 @@ def _loads(users: np.ndarray, days: np.ndarray) -> list[Load]:
 
 
 def _without_extra_rows(loads: list[Load]) -> list[Load]:
-    """Corrections and sign-ups between full snapshots are no snapshots themselves."""
+    """Drops the small loads, such as corrections and sign-ups, that come between full snapshots."""
     sizes = np.array([len(load.users) for load in loads])
     shares = sizes / np.maximum.accumulate(sizes)
     full = np.flatnonzero(shares >= PARTIAL)

@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 
 from disco.data import columns
 from disco.data.spark_text import quoted
-from disco_jobs.reading.inputs import KEY
+from disco_jobs.reading.input_tables import KEY
 
 MILLISECONDS_A_DAY = 86_400_000
 MAX_BROADCAST_ROWS = 3_000_000
@@ -20,7 +20,7 @@ LISTED_ID = "disco_listed_id"  # the id in the type that the users table gives i
 KNOWN_USER = "disco_known_user"
 HAS_SNAPSHOT = "disco_has_snapshot"
 _SNAPSHOT = "disco_snapshot"
-OWN_LAST = "disco_own_last"
+_IS_SNAPSHOT = "disco_is_snapshot"
 _INSTANT = "disco_instant"
 
 
@@ -29,43 +29,14 @@ def up_to(rows: DataFrame, today: float) -> DataFrame:
     return rows.filter(F.col(columns.TIME).isNull() | (F.col(columns.TIME) <= today))
 
 
-def newest(rows: DataFrame, tie_break: str) -> DataFrame:
-    """Each user's last row."""
-    order = Window.partitionBy(KEY).orderBy(F.col(columns.TIME).desc(), tie_break)
-    return (
-        rows.withColumn("disco_rank", F.row_number().over(order)).filter("disco_rank = 1").drop("disco_rank")
-    )
-
-
-def stragglers(users: DataFrame, last_time: float | None) -> DataFrame:
-    """The users who are missing from the table's last snapshot, with the time of their own last one."""
-    own_last = users.groupBy(KEY).agg(F.max(columns.TIME).alias(OWN_LAST))
-    return own_last.filter(F.col(OWN_LAST) < F.lit(last_time))
-
-
-def latest_snapshots(users: DataFrame, last_time: float | None, stragglers: DataFrame) -> DataFrame:
-    """Rows that tie all stay, as do those with no time, for the gate to see."""
-    time = F.col(columns.TIME)
-    rows = users.join(_sent_if_small(stragglers), KEY, "left")
-    return rows.filter(time.isNull() | (time == F.coalesce(OWN_LAST, F.lit(last_time))))
-
-
-def of_exposed(users: DataFrame, exposures: DataFrame) -> DataFrame:
-    return users.join(_sent_if_small(exposures.select(columns.USER_HASH)), columns.USER_HASH, "left_semi")
-
-
 def with_snapshots(exposures: DataFrame, users: DataFrame, features: Sequence[str]) -> DataFrame:
-    """Adds the features of the latest snapshot strictly before each exposure. An undated one always is."""
-    snapshot, is_snapshot, time = F.col(_SNAPSHOT), F.col("disco_is_snapshot"), F.col(columns.TIME)
+    """An as-of join: the features of the last snapshot strictly before each exposure, or an undated one."""
+    snapshot, is_snapshot, time = F.col(_SNAPSHOT), F.col(_IS_SNAPSHOT), F.col(columns.TIME)
     carried = F.struct(columns.USER_ID, columns.UNREADABLE, *map(quoted, features))
-    rows = exposures.unionByName(
-        users.select(KEY, time, carried.alias(_SNAPSHOT)), allowMissingColumns=True
-    ).withColumns(
-        {
-            "disco_is_snapshot": snapshot.isNotNull(),
-            _INSTANT: F.coalesce(time, F.when(snapshot.isNotNull(), -math.inf).otherwise(math.inf)),
-        }
-    )
+    snapshots = users.select(KEY, time, carried.alias(_SNAPSHOT))
+    instant = F.coalesce(time, F.when(snapshot.isNotNull(), -math.inf).otherwise(math.inf))
+    rows = exposures.unionByName(snapshots, allowMissingColumns=True)
+    rows = rows.withColumns({_IS_SNAPSHOT: snapshot.isNotNull(), _INSTANT: instant})
     # At equal times the exposure comes first, and so does not see the snapshot.
     order = Window.partitionBy(KEY).orderBy(_INSTANT, is_snapshot)
     so_far = order.rowsBetween(Window.unboundedPreceding, 0)
@@ -90,7 +61,7 @@ def with_snapshots(exposures: DataFrame, users: DataFrame, features: Sequence[st
             columns.UNREADABLE: F.coalesce(F.concat(own, theirs), own, theirs),
             **{name: snapshot[name] for name in features},
         }
-    ).drop(_SNAPSHOT, _INSTANT, "disco_is_snapshot")
+    ).drop(_SNAPSHOT, _INSTANT, _IS_SNAPSHOT)
 
 
 def with_event_outcomes(exposures: DataFrame, events: DataFrame, measure: str, window: float) -> DataFrame:
@@ -130,8 +101,8 @@ def with_next(exposures: DataFrame, names: Mapping[str, str], window: float | No
     )
 
 
-def _sent_if_small(keys: DataFrame) -> DataFrame:
-    """Sending the keys to every task saves shuffling the users' wide rows."""
+def broadcast_if_small(keys: DataFrame) -> DataFrame:
+    """A broadcast join saves shuffling the users' wide rows."""
     return keys.hint("broadcast" if keys.count() <= MAX_BROADCAST_ROWS else "merge")
 
 

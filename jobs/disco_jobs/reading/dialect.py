@@ -1,4 +1,7 @@
-"""How a CSV file is laid out, judged from its first lines."""
+"""How a CSV file is laid out, judged from its first lines.
+
+DuckDB finds the delimiter. Its own choice of header is wrong under titles or with ragged rows.
+"""
 
 import csv
 import io
@@ -12,7 +15,6 @@ from pyarrow import fs
 
 from disco.data.columns import suffix
 from disco.errors import DataError
-from disco_jobs.reading.files import open_stream
 
 HEAD_CHARACTERS = 200_000
 SNIFF = """
@@ -42,9 +44,10 @@ def sniff(
 ) -> Dialect:
     """The header is the first row with the most `wanted` names, or else the first that is mostly filled."""
     try:
-        with io.TextIOWrapper(open_stream(system, file), encoding="utf-8-sig") as text:
+        with io.TextIOWrapper(system.open_input_stream(file.path), encoding="utf-8-sig") as text:
             head = "".join(line for line in text.readlines(characters) if line.strip())
         with TemporaryDirectory() as folder, duckdb.connect() as database:
+            database.execute("SET autoinstall_known_extensions = false").fetchall()
             copy = Path(folder, "head.csv")
             copy.write_text(head, encoding="utf-8")
             [(delimiter, escape)] = database.execute(SNIFF, [str(copy)]).fetchall()

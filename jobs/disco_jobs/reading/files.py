@@ -1,10 +1,9 @@
-"""Finds a table's files, with no engine running."""
+"""Finds a table's files, without Spark. `pyarrow.dataset` keeps empty files and skips `_key=1` folders."""
 
 import re
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-import pyarrow as pa
 from pyarrow import fs
 
 from disco.errors import ConfigError, DataError
@@ -48,11 +47,6 @@ def data_files(path: str) -> list[fs.FileInfo]:
 def is_parquet(system: fs.FileSystem, file: fs.FileInfo) -> bool:
     with system.open_input_file(file.path) as stream:
         return bool(stream.read(4) == b"PAR1") or file.extension.lower() == "parquet"
-
-
-def open_stream(system: fs.FileSystem, file: fs.FileInfo) -> pa.NativeFile:
-    """Decompresses by the file's extension, as Spark does."""
-    return system.open_input_stream(file.path, compression="detect")
 
 
 def _is_versioned(system: fs.FileSystem, folder: PurePosixPath, entries: list[fs.FileInfo]) -> bool:

@@ -2,6 +2,7 @@
 
 Spark would take one file's schema for all, and refuse a type that it lacks even in an unused column.
 So the footers are read here, and Spark is given the wanted columns of each group of files that agree.
+PySpark's `from_arrow_type` refuses unsigned, UUID and JSON columns, so the types are listed here.
 """
 
 import json
@@ -54,14 +55,10 @@ def read_parquet(
 
     filled_anywhere = set().union(*filled.values())
     for layout, group in files.items():
-        # A writer gives a column without values any type, so the other files decide it.
+        # The type of a column with no values is arbitrary, so the other files decide it.
         empty = filled_anywhere - filled[layout]
         kinds = {name: "Null" if column in empty else kind for column, name, kind in layout}
-        schema = [
-            f"{quoted(name)} {_spark_type(group[0], name, kind)}"
-            for name, kind in kinds.items()
-            if kind != "Null"
-        ]
+        schema = [_spark_field(group[0], name, kind) for name, kind in kinds.items() if kind != "Null"]
         rows = reader().schema(", ".join(schema) or "disco_none int").parquet(*map(path_to_read, group))
         values = {name: _value(name, kinds.get(name)) for name in headers[layout]}
         partitions = [name for name in rows.columns if name not in (*kinds, "disco_none")]
@@ -105,9 +102,9 @@ def _parquet_type(column: pq.ColumnSchema) -> str:
             return str(logical["Type"])
 
 
-def _spark_type(path: str, name: str, kind: str) -> str:
+def _spark_field(path: str, name: str, kind: str) -> str:
     if kind in SPARK_TYPES or kind.startswith("decimal"):
-        return SPARK_TYPES.get(kind, kind)
+        return f"{quoted(name)} {SPARK_TYPES.get(kind, kind)}"
     raise DataError(f"{path}: Spark cannot read column {name!r}, of type {kind}. Save it as 32-bit numbers.")
 
 

@@ -6,25 +6,10 @@ from pyspark.sql import types as T
 
 MICROSECONDS_A_DAY = 86_400 * 10**6
 
-# In a column of labels these are labels: "NA" is a region, and "None" an arm.
-GAPS = (
-    "",
-    "na",
-    "n/a",
-    "#n/a",
-    "<na>",
-    "nan",
-    "nat",
-    "null",
-    "none",
-    "\\n",
-    "-",
-    "--",
-    "\u2013",
-    "\u2014",
-    "?",
-)
-# Both Java and Arrow's RE2 read the next three patterns.
+DASHES = ("-", "--", "\u2013", "\u2014")
+# Gaps among numbers and times. Among labels they are labels: "NA" is a region, and "None" an arm.
+GAPS = ("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "?", *DASHES)
+# Spark (Java) and the starter (Arrow's RE2) share the patterns here, so they must suit both.
 # What was meant as a number, even if it cannot be read as one, such as "$12" or "5%".
 NUMBER_LIKE = "(?iU)^(true|false|[-+\u2212" r"(\p{Sc} ]*[.,]?\d[\d.,'\p{Zs}]*(e[-+]?\d+)?[-%\p{Sc}) ]*)$"
 DATE_LIKE = (
@@ -36,8 +21,7 @@ WITH_UNIT = (
     r"^-?(\d[\d.,]* ?\p{L}[\p{L}./]*|\p{L}{1,3}\.? ?-?\d[\d,]*[.,]\d\d"
     r"|([A-Z]{1,2}\p{Sc}|USD|EUR|GBP|CHF|CNY|RMB|JPY|KRW|INR|IDR|BRL|CAD|AUD|R[sp]\.?) ?-?\d[\d.,]*)$"
 )
-# So few distinct numbers are learned as well when they are taken for labels.
-FEW_NUMBERS = 10
+THOUSANDS = {".": "[, \u00a0\u202f']", ",": "[. \u00a0\u202f']"}  # by decimal mark
 YEAR_LAST = r"^(\d{1,2})[-/](\d{1,2})[-/](\d{4})"
 CLOCK = "[ H:mm[:ss]]"
 WORDED_DATES = ("d MMM yyyy", "d-MMM-yyyy", "d MMMM yyyy", "MMM d, yyyy", "MMMM d, yyyy")
@@ -55,15 +39,15 @@ def text_of(raw: Column, kind: T.DataType) -> Column:
     return F.when(raw % 1 == 0, whole.cast("string")).when(~F.isnan(raw), raw.cast("double").cast("string"))
 
 
-def is_number(text: Column, decimal: str) -> Column:
-    whole = rf"(\d+|[1-9]\d{{0,2}}({_thousands(decimal)}\d{{3}})+)"
-    return text.rlike(rf"^[-+\u2212]?({whole}([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?$")
+def number_pattern(decimal: str) -> str:
+    whole = rf"(\d+|[1-9]\d{{0,2}}({THOUSANDS[decimal]}\d{{3}})+)"
+    return "^[-+\u2212]?" rf"({whole}([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?$"
 
 
 def number(text: Column, decimal: str) -> Column:
-    digits = F.translate(F.regexp_replace(text, _thousands(decimal), ""), ",\u2212", ".-")
+    digits = F.translate(F.regexp_replace(text, THOUSANDS[decimal], ""), ",\u2212", ".-")
     return (
-        F.when(is_number(text, decimal), digits.try_cast("double"))
+        F.when(text.rlike(number_pattern(decimal)), digits.try_cast("double"))
         .when(F.lower(text) == "true", 1.0)
         .when(F.lower(text) == "false", 0.0)
     )
@@ -88,7 +72,7 @@ def timestamp(text: Column, day_first: bool) -> Column:
     iso = F.regexp_replace(iso, r"^(\d{4})[./](\d{1,2})[./](\d{1,2})", "$1-$2-$3")
     worded = [F.try_to_timestamp(text, F.lit(pattern + CLOCK)) for pattern in WORDED_DATES]
     return (
-        F.when(text.rlike(r"^\d+$"), counted_timestamp(text.try_cast("long")))
+        F.when(text.rlike(r"^\d+$"), unix_timestamp(text.try_cast("long")))
         .when(text.rlike(r"(?i)\d [AP]M$"), F.try_to_timestamp(iso, F.lit("yyyy-M-d h:mm[:ss] a")))
         # The cast alone would take "2026" for a date, and "10:30" for today.
         .when(iso.rlike(r"^\d{4}-\d{1,2}-\d{1,2}"), iso.try_cast("timestamp"))
@@ -102,8 +86,8 @@ def digits_timestamp(count: Column) -> Column:
     return F.try_to_timestamp(F.rpad(digits, 14, "0"), F.lit("yyyyMMddHHmmss"))
 
 
-def counted_timestamp(count: Column) -> Column:
-    """20260131, or a count since 1970, whose size tells its unit.
+def unix_timestamp(count: Column) -> Column:
+    """20260131, or Unix time in seconds, milliseconds, microseconds or nanoseconds, told apart by size.
 
     A count outside the years 1985 to 2039 is more likely a date in digits, such as 2601311030.
     """
@@ -120,13 +104,9 @@ def counted_timestamp(count: Column) -> Column:
 
 
 def day_number(text: Column) -> Column:
-    """A count of days from a start of the user's choosing. A larger number would be a date in disguise."""
+    """A count of days from any start. A larger number may be an Excel date, so it is null."""
     return F.when(text.rlike(r"^-?\d{1,4}(\.\d*)?$"), text.try_cast("double"))
 
 
 def days(moment: Column) -> Column:
     return F.unix_micros(moment) / MICROSECONDS_A_DAY
-
-
-def _thousands(decimal: str) -> str:
-    return rf"[{',' if decimal == '.' else '.'} \u00a0\u202f']"

@@ -2,7 +2,7 @@
 
 import difflib
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Self
@@ -18,7 +18,7 @@ from disco_jobs.reading import parsing
 
 RAGGED = "disco_ragged"  # the text of a CSV row with too many or too few cells, else null
 PLACE = "disco_place"  # the file, and the part of it, that a row came from
-MOMENTS = (T.DateType, T.TimestampType, T.TimestampNTZType)
+TIME_TYPES = (T.DateType, T.TimestampType, T.TimestampNTZType)
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def loose_name(column: str) -> str:
 
 
 def absent_columns(
-    table: str, parts: Sequence[Part], wanted: Collection[str], in_every_part: Collection[str] = ()
+    table: str, parts: Sequence[Part], wanted: Collection[str], in_every_part: Container[object] = ()
 ) -> Iterator[str]:
     """A message for each wanted column that no part has, or that must be in every part and is not."""
     present = [set(part.rows.columns) for part in parts]
@@ -87,18 +87,14 @@ def stack(parts: Sequence[Part]) -> tuple[DataFrame, set[str]]:
         name
         for name, found in kinds.items()
         if len(found) > 1
-        and not any(all(issubclass(kind, family) for kind in found) for family in (T.NumericType, MOMENTS))
+        and not any(all(issubclass(kind, family) for kind in found) for family in (T.NumericType, TIME_TYPES))
     }
-    tables = (
-        part.rows.withColumns(
-            {
-                field.name: parsing.text_of(F.col(quoted(field.name)), field.dataType)
-                for field in part.rows.schema
-                if field.name in mixed
-            }
-        )
-        for part in parts
-    )
+
+    def with_text(rows: DataFrame) -> DataFrame:
+        fields = (field for field in rows.schema if field.name in mixed)
+        return rows.withColumns({f.name: parsing.text_of(F.col(quoted(f.name)), f.dataType) for f in fields})
+
+    tables = (with_text(part.rows) for part in parts)
     return reduce(partial(DataFrame.unionByName, allowMissingColumns=True), tables), mixed
 
 

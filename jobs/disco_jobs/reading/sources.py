@@ -1,11 +1,14 @@
 """Opens a Parquet, CSV or catalog table, and finds the columns that the config names."""
 
+import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Container, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
-from pyspark.errors import AnalysisException
-from pyspark.sql import DataFrame, DataFrameReader, SparkSession, Window
+from py4j.protocol import Py4JJavaError  # type: ignore[import-untyped]
+from pyspark.errors import AnalysisException, PySparkException
+from pyspark.sql import DataFrame, DataFrameReader, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
@@ -15,8 +18,7 @@ from disco.errors import ConfigError, DataError
 from disco_jobs.reading.dialect import Dialect, sniff
 from disco_jobs.reading.files import data_files, file_system, is_parquet
 from disco_jobs.reading.parquet import read_parquet
-from disco_jobs.reading.parts import PLACE, RAGGED, Part, absent_columns, find_columns, stack
-from disco_jobs.session import FIXED
+from disco_jobs.reading.parts import RAGGED, Part, absent_columns, find_columns, stack
 
 KEPT = "disco_kept"  # whether the row passes the table's filter
 
@@ -32,17 +34,20 @@ class RawTable:
     untyped: frozenset[str]  # text whose type must be judged from its values, as in all of a CSV
 
     @property
-    def sound_rows(self) -> DataFrame:
+    def kept_rows(self) -> DataFrame:
         return self.rows.filter(F.col(KEPT) & F.col(RAGGED).isNull())
 
+    def type_of(self, column: str) -> T.DataType:
+        return self.rows.schema[column].dataType
+
     def is_text(self, column: str) -> bool:
-        return isinstance(self.rows.schema[column].dataType, T.StringType)
+        return isinstance(self.type_of(column), T.StringType)
 
 
 def open_table(
-    spark: SparkSession, name: str, source: Source, wanted: Sequence[str], in_every_file: Collection[str]
+    spark: SparkSession, name: str, source: Source, wanted: Sequence[str], in_every_file: Container[object]
 ) -> RawTable:
-    """Any other wanted column is a gap in the rows of a file that lacks it."""
+    """A file may lack a wanted column that is not `in_every_file`. Its rows then have gaps there."""
     wanted = list(dict.fromkeys([*wanted, *source.filter]))
     if source.path is None:
         parts, delimiter = [_read_catalog(spark, str(source.table), wanted)], None
@@ -60,7 +65,7 @@ def open_table(
 def catalog_table(spark: SparkSession, name: str) -> DataFrame:
     """Hive keeps names in lower case, so a case-sensitive session reads `totalSpend` in a file as nulls."""
     reading = spark.newSession()
-    for key, value in (spark.conf.getAll | FIXED | {"spark.sql.caseSensitive": "false"}).items():
+    for key, value in (spark.conf.getAll | {"spark.sql.caseSensitive": "false"}).items():
         if reading.conf.get(key, None) != value:
             reading.conf.set(key, value)
     try:
@@ -71,18 +76,18 @@ def catalog_table(spark: SparkSession, name: str) -> DataFrame:
     return spark.read.table("global_temp.disco_table")
 
 
-def with_positions(rows: DataFrame, name: str) -> DataFrame:
-    """Numbers the rows from 0 in the order of the input, without gathering them in one task."""
-    earlier = Window.orderBy(PLACE).rowsBetween(Window.unboundedPreceding, -1)
-    start = F.coalesce(F.sum("count").over(earlier), F.lit(0)).alias("disco_start")
-    starts = rows.groupBy(PLACE).count().select(PLACE, start)
-    within = F.row_number().over(Window.partitionBy(PLACE).orderBy("disco_order")) - 1
-    return (
-        rows.withColumn("disco_order", F.monotonically_increasing_id())
-        .join(F.broadcast(starts), PLACE, "inner")
-        .withColumn(name, F.col("disco_start") + within)
-        .drop("disco_order", "disco_start")
-    )
+@contextmanager
+def plain_read_errors() -> Iterator[None]:
+    """Spark finds a damaged file only when a job reaches it, and says so inside a Java stack trace."""
+    try:
+        yield
+    except (PySparkException, Py4JJavaError) as error:
+        if re.search(r"\[[\w.]*DATETIME\w*_PATTERN[\w.]*\]", str(error)):
+            raise ConfigError("time_format must be a Spark pattern, such as 'dd/MM/yyyy HH:mm'.") from None
+        unreadable = "FAILED_READ_FILE|CANNOT_READ_FILE|PARQUET_TYPE|CONFLICTING_|COLUMN_ALREADY_EXISTS"
+        if found := re.search(rf"\[(?:{unreadable})[\w.]*\] (.*?)(?: SQLSTATE|$)", str(error), re.MULTILINE):
+            raise DataError(f"An input table cannot be read. {found[1]}") from None
+        raise
 
 
 def _read_catalog(spark: SparkSession, table: str, wanted: list[str]) -> Part:

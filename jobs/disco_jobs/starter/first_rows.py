@@ -1,4 +1,7 @@
-"""A table's first rows as text, read with no engine running, and what their values show."""
+"""A table's first rows as text, read without Spark, and what their values show.
+
+DuckDB's readers need an extension for S3, and choose other header rows than the night does.
+"""
 
 import re
 from dataclasses import dataclass
@@ -14,13 +17,14 @@ from pyarrow import fs
 from disco.data.columns import PREFIX, suffix
 from disco.errors import DataError
 from disco_jobs.reading import parsing
-from disco_jobs.reading.conventions import holds_amounts
+from disco_jobs.reading.conventions import FEW_NUMBERS, holds_amounts
 from disco_jobs.reading.dialect import sniff
 from disco_jobs.reading.files import data_files, file_system, is_parquet
 from disco_jobs.reading.parts import loose_name
 
-# Enough to hold a rare outcome's events.
+# Enough rows to include a rare outcome.
 MAX_FILES, MAX_ROWS, MAX_CHARACTERS = 10, 50_000, 5_000_000
+USABLE_TYPES = r"(large_)?string|u?int|float|double|decimal|bool|date|timestamp|null"
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,26 +47,21 @@ class Sample:
         return bool(in_digits or _matches(self._filled(name), parsing.DATE_LIKE).mean() >= 0.5)
 
     def numbers(self, name: str) -> pd.Series:
-        """NaN where a cell is not a number, with whichever decimal mark reads more cells."""
-        text = self.rows[name].str.replace("[\u00a0\u202f]", " ", regex=True).str.replace("\u2212", "-")
-        text = text.str.lower().replace({"true": "1", "false": "0"})
-        readings = (
-            pd.to_numeric(
-                text.str.replace(rf"[{thousands} '](\d{{3}})", r"\1", regex=True).str.replace(decimal, "."),
-                errors="coerce",
-            )
-            for decimal, thousands in (".,", ",.")
-        )
-        return max(readings, key=pd.Series.count).astype(float).replace([np.inf, -np.inf], np.nan)
+        """As `parsing.number` reads them in Spark, with whichever decimal mark reads more cells."""
+        text = self.rows[name].str.strip().str.lower().replace({"true": "1", "false": "0"})
+        mark = max(".,", key=lambda mark: _matches(text, parsing.number_pattern(mark)).sum())
+        text = text.where(_matches(text, parsing.number_pattern(mark)))
+        digits = text.replace({parsing.THOUSANDS[mark]: "", "\u2212": "-"}, regex=True).str.replace(",", ".")
+        return pd.to_numeric(digits).astype(float).replace([np.inf, -np.inf], np.nan)
 
     def is_numeric(self, name: str) -> bool:
-        """As `disco_jobs.reading.conventions` will judge it, from all rows."""
+        """As `conventions.infer_numbers` decides in Spark. A test runs both on the same cells."""
         text = self._filled(name)
         if name in self.declared_text:
             return holds_amounts(pa.array(text))
-        like = _matches(text, parsing.NUMBER_LIKE)
+        like = _matches(text, parsing.NUMBER_LIKE) | _matches(text, parsing.DATE_LIKE)
         amount = like | _matches(text, parsing.WITH_UNIT)
-        words = max(text[~amount].nunique(), parsing.FEW_NUMBERS)
+        words = max(text[~amount].nunique(), FEW_NUMBERS)
         return bool(like.mean() >= 0.5 or text[amount].nunique() > words)
 
     def not_a_feature(self, name: str) -> str | None:
@@ -76,7 +75,7 @@ class Sample:
             return "a date; give a number of days instead"
         numeric = self.is_numeric(name)
         named_as_id = re.search(r"(^|_)(u?u?id|index|unnamed_\d+)$", suffix(re.sub("Id$", "_id", name)))
-        if (named_as_id or not numeric) and text.nunique() > max(len(text) / 2, parsing.FEW_NUMBERS):
+        if (named_as_id or not numeric) and text.nunique() > max(len(text) / 2, FEW_NUMBERS):
             return "an id, or free text"
         if numeric and len(unread := text[self.numbers(name)[text.index].isna()]):
             return f"{unread.iloc[0][:24]!r} is not a number"
@@ -107,9 +106,7 @@ def read_sample(path: str) -> Sample:
             kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
             if re.match(r"(large_)?string", str(kind)) and table.schema.metadata != {b"csv": b""}:
                 declared_text.add(name)
-            if not re.match(
-                r"(large_)?string|u?int|float|double|decimal|bool|date|timestamp|null", str(kind)
-            ):
+            if not re.match(USABLE_TYPES, str(kind)):
                 unusable.add(name)
             cells[name] = pa.nulls(len(table), pa.string()) if name in unusable else column.cast(pa.string())
         partitions = re.findall(r"([^/=]+)=([^/]*)/", file.path[len(root) :])
@@ -132,5 +129,5 @@ def _first_rows(system: fs.FileSystem, file: fs.FileInfo, files: int) -> pa.Tabl
 
 
 def _matches(text: pd.Series, pattern: str) -> pd.Series:
-    found = pc.match_substring_regex(pa.array(text), pattern)
+    found = pc.match_substring_regex(pa.array(text), pattern).fill_null(False)
     return pd.Series(found.to_numpy(zero_copy_only=False), text.index, bool)

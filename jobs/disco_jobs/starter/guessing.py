@@ -75,10 +75,10 @@ def stem(sample: Sample) -> str:
     return suffix(PurePosixPath(sample.path).name.partition(".")[0])
 
 
-def given_away(
+def leaks_in(
     holder: Sample, names: Iterable[str], exposures: Sample, targets: pd.DataFrame
 ) -> dict[str, str]:
-    """For each of the holder's columns that gives one of the exposures' `targets` away, the target."""
+    """Maps each of the holder's columns that copies one of the exposures' `targets` to that target."""
     if holder is not exposures:
         ours, theirs = user_id(exposures), user_id(holder)
         if not (ours and theirs):
@@ -104,9 +104,7 @@ def _like_events(sample: Sample) -> int:
     """Above 0 for events, and below for users."""
     if not (dates(sample) or matching(EVENT_TIME, sample.names)):
         return -9
-    if re.search(f"{EVENTS}|{USERS}", stem(sample)):
-        return (
-            3 if re.search(EVENTS, stem(sample)) and not re.search("feature|snapshot", stem(sample)) else -3
-        )
+    if re.search(f"{EVENTS}|{USERS}", name := stem(sample)):
+        return 3 if re.search(EVENTS, name) and not re.search("feature|snapshot", name) else -3
     snapshots = bool(matching(SNAPSHOT_TIME, sample.names)) - bool(matching(EVENT_TIME, sample.names))
     return (1 if repeats_users(sample) else -1) - 2 * snapshots

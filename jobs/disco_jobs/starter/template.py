@@ -31,8 +31,8 @@ def starter_config(*tables: str) -> str:
         roles += [time, column(exposures, guessing.TREATMENT), column(exposures, guessing.PROPENSITY)]
     lines = [
         f"# Replace each {BLANK}, then: disco run THIS_FILE. Paths start at this file's folder.",
-        f"name = {_text(name)}",
-        f"output = {_text(f'out_{name}')}",
+        f"name = {_toml(name)}",
+        f"output = {_toml(f'out_{name}')}",
         "",
         *_features(holder, exposures, roles),
         "",
@@ -62,12 +62,12 @@ def _features(holder: Sample, exposures: Sample, roles: Sequence[str | None]) ->
     outcomes = matching(guessing.OUTCOME, exposures.names)
     names = [name for name in holder.names if name not in roles]
     reasons = {name: "an outcome" if name in outcomes else holder.not_a_feature(name) for name in names}
-    targets = pd.DataFrame({_text(name): exposures.numbers(name) for name in outcomes}, exposures.rows.index)
+    targets = pd.DataFrame({_toml(name): exposures.numbers(name) for name in outcomes}, exposures.rows.index)
     if treatment := column(exposures, guessing.TREATMENT):
         for arm in exposures.values(treatment)[:FEW_VALUES]:
-            targets[f"the arm {_text(arm)}"] = exposures.rows[treatment].fillna("") == arm
+            targets[f"the arm {_toml(arm)}"] = exposures.rows[treatment].fillna("") == arm
     usable = [name for name in names if not reasons[name]]
-    for name, target in guessing.given_away(holder, usable, exposures, targets.astype(float)).items():
+    for name, target in guessing.leaks_in(holder, usable, exposures, targets.astype(float)).items():
         reasons[name] = f"it gives {target} away"
     codes = matching(r".*(_id|code|zip)", (n for n in usable if not reasons[n] and holder.is_numeric(n)))
 
@@ -75,9 +75,9 @@ def _features(holder: Sample, exposures: Sample, roles: Sequence[str | None]) ->
     yield "features = ["
     for name, reason in reasons.items():
         remark = f"left out: {reason}" if reason else _examples(holder.values(name))
-        yield f"    {'# ' if reason else ''}{_text(name)},  # {remark}"
+        yield f"    {'# ' if reason else ''}{_toml(name)},  # {remark}"
     yield "]"
-    yield f"categorical = [{', '.join(map(_text, codes))}]  # numbers that are labels, such as postcodes"
+    yield f"categorical = [{', '.join(map(_toml, codes))}]  # numbers that are labels, such as postcodes"
     yield "features_skip_roles = true  # a column that is given a role below is not a feature"
 
 
@@ -87,7 +87,7 @@ def _exposures(
     treatment = column(sample, guessing.TREATMENT)
     arms = sample.values(treatment) if treatment else []
     yield "[exposures]  # a row for each offer made, control included"
-    yield f"path = {_text(sample.path)}"
+    yield f"path = {_toml(sample.path)}"
     yield _key("treatment", treatment, "the column that holds the arm")
     if not treatment:
         yield from _choices(sample, guessing.with_few_values(sample))
@@ -117,7 +117,7 @@ def _events(sample: Sample) -> Iterator[str]:
     time = column(sample, guessing.EVENT_TIME) or only(guessing.dates(sample))
     yield ""
     yield "[exposures.events]  # orders or visits"
-    yield f"path = {_text(sample.path)}"
+    yield f"path = {_toml(sample.path)}"
     yield _key("user_id", column(sample, guessing.USER_ID), "the user id's name in this table")
     yield _key("time", time, "when the event happened")
     if not time:
@@ -125,7 +125,7 @@ def _events(sample: Sample) -> Iterator[str]:
     yield 'measure = "any"  # or "count", or "sum" with value = "COLUMN"'
     for name in guessing.with_few_values(sample):
         if void := matching("(cancel|refund|fail|void|return).*", sample.values(name)):
-            yield f"# filter.{_text(name)}.drop = [{', '.join(map(_text, void))}]  # if these do not count"
+            yield f"# filter.{_toml(name)}.drop = [{', '.join(map(_toml, void))}]  # if these do not count"
 
 
 def _users(sample: Sample | None, dated: bool, dated_exposures: bool) -> Iterator[str]:
@@ -133,7 +133,7 @@ def _users(sample: Sample | None, dated: bool, dated_exposures: bool) -> Iterato
         yield "# If the users and their features are in a table of their own, give it to disco init too."
         return
     yield "[users]  # the features, and the users to score"
-    yield f"path = {_text(sample.path)}"
+    yield f"path = {_toml(sample.path)}"
     yield _key("user_id", guessing.user_id(sample), "the user id's name in this table")
     if dated:
         yield _key("time", _snapshot_time(sample), "when the snapshot was taken")
@@ -155,18 +155,18 @@ def _snapshot_time(users: Sample) -> str | None:
 def _key(key: str, value: str | None, meaning: str, needed: bool = True) -> str:
     if value is None and not needed:
         return f'# {key} = "COLUMN"  # {meaning}'
-    return f"{key} = {_text(value or BLANK)}  # {meaning}"
+    return f"{key} = {_toml(value or BLANK)}  # {meaning}"
 
 
 def _choices(sample: Sample, names: Sequence[str]) -> list[str]:
-    return [f"#   {_text(name)} holds {_examples(sample.values(name))}" for name in names[:20]]
+    return [f"#   {_toml(name)} holds {_examples(sample.values(name))}" for name in names[:20]]
 
 
 def _examples(values: list[str]) -> str:
     shown = values if len(values) <= FEW_VALUES else values[:2]
-    return ", ".join(_text(value[:24]) for value in shown) + (", ..." if shown != values else "")
+    return ", ".join(_toml(value[:24]) for value in shown) + (", ..." if shown != values else "")
 
 
-def _text(value: str) -> str:
+def _toml(value: str) -> str:
     """A TOML string. JSON's escapes are TOML's too, but JSON leaves DEL bare."""
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -6,7 +6,7 @@ import pytest
 
 from disco.config import Gate
 from disco.errors import ConfigError
-from disco_jobs.joins.snapshots import read_series
+from disco_jobs.joins.snapshots import classify_history
 from tests.jobs.nights import day, experiment
 
 USERS = np.arange(1000)
@@ -19,7 +19,7 @@ def series(loads, every=7, hours=(0, 0), age=1, change_log=None):
     days = TODAY - age - every * np.arange(len(loads))[::-1]
     users = np.concatenate(loads)
     times = np.repeat(days, list(map(len, loads))) + random.uniform(*hours, len(users)) / 24
-    found = read_series(users[times <= TODAY], times[times <= TODAY], TODAY, change_log)
+    found = classify_history(users[times <= TODAY], times[times <= TODAY], TODAY, change_log)
     return found.layout, set(users[(times >= found.since) & (times <= TODAY)])
 
 

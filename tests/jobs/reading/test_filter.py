@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from disco.config.tables import Source
 from disco.data import columns
 from disco.errors import ConfigError
-from disco_jobs.reading.inputs import read_inputs
+from disco_jobs.reading.input_tables import read_inputs
 from tests.jobs.nights import config_for, day, experiment
 
 ROWS = experiment(6).assign(

@@ -19,7 +19,7 @@ from disco.data import columns
 from disco.errors import ConfigError, DataError
 from disco_jobs.reading import parsing
 from disco_jobs.reading.files import data_files
-from disco_jobs.reading.inputs import read_inputs
+from disco_jobs.reading.input_tables import read_inputs
 from tests.jobs.nights import assert_same_tables, config_for, experiment
 
 ROWS = experiment(60)

@@ -12,9 +12,11 @@ import pytest
 from disco.config import load_config
 from disco.errors import ConfigError
 from disco_jobs.prepared_tables import prepare
+from disco_jobs.reading.input_tables import read_inputs
+from disco_jobs.starter.first_rows import read_sample
 from disco_jobs.starter.template import starter_config
 from disco_validation.all_checks import validate
-from tests.jobs.nights import AS_OF, day, experiment
+from tests.jobs.nights import AS_OF, config_for, day, experiment
 
 
 @pytest.fixture(autouse=True)
@@ -120,3 +122,42 @@ def test_two_starters_in_one_folder_share_no_name_and_no_output():
     second = tomllib.loads(starter_config("Spring.csv"))
     assert (first.name, Path(first.output).name) == ("spring", "out_spring")
     assert (second["name"], second["output"]) == ("spring_2", "out_spring_2")
+
+
+@pytest.mark.parametrize("marks", [".,", ",."])
+def test_the_starter_and_the_night_read_the_same_cells_as_numbers(spark, tmp_path, marks):
+    counts = np.arange(60)
+    odd = [
+        "1,234.5",
+        "\u22122.5",
+        "1e3",
+        ".5",
+        "1 234.5",
+        "1'234.5",
+        "TRUE",
+        "$12",
+        "1,23.4",
+        "n/a",
+        None,
+        "5%",
+    ]
+    cells = pd.DataFrame(
+        {
+            "odd": odd * 5,
+            "plain": [f"{n}.25" for n in counts],
+            "with_unit": [f"{n} kg" for n in counts],
+            "mostly_unknown": [str(n) if n < 25 else "unknown" for n in counts],
+            "few_numbers": [str(n) if n < 5 else "unknown" for n in counts],
+            "dates": [f"2026-01-{n % 5 + 10}" for n in counts],
+            "stores": [f"Store {n}" for n in counts],
+        }
+    ).apply(lambda column: column.str.translate(str.maketrans(".,", marks)))
+    experiment(60).join(cells).drop(columns=["p", "spend"]).to_csv(path := tmp_path / "rows.csv", index=False)
+    sample = read_sample(str(path))
+    inputs = read_inputs(spark, config_for(tmp_path, path, features=list(cells)))
+    assert inputs.categorical == ("few_numbers", "stores")
+    read = inputs.exposures.toArrow().to_pandas()
+    for name in cells:
+        assert sample.is_numeric(name) == (name not in inputs.categorical)
+        if sample.is_numeric(name):
+            np.testing.assert_array_equal(sample.numbers(name), read[name])

@@ -1,22 +1,22 @@
 """The input tables under the prepared tables' column names and types."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from pyspark.sql import DataFrame, SparkSession, Window
+import numpy as np
+from pyspark.sql import Column, DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
 from disco.config import Config
 from disco.config.tables import CONTROL, Source
 from disco.data import columns
+from disco.data.doses import NEAR, spans
 from disco.data.preparation import FeatureType
-from disco.errors import DataError
-from disco_jobs.joins.nearest_offer import nearest_offer
-from disco_jobs.joins.row_hashes import with_row_hashes
+from disco.errors import ConfigError, DataError
 from disco_jobs.reading.conventions import amounts_as_text
 from disco_jobs.reading.filtering import apply_filter
 from disco_jobs.reading.parts import PLACE
-from disco_jobs.reading.sources import KEPT, RawTable, open_table, with_positions
+from disco_jobs.reading.row_ids import with_positions, with_row_hashes
+from disco_jobs.reading.sources import KEPT, RawTable, open_table
 from disco_jobs.reading.typed_columns import CellReader
 
 KEY = "disco_key"  # the user id as text
@@ -33,32 +33,41 @@ class Inputs:
     filtered_out: dict[str, int]  # rows, by table
 
 
+def refuse_undated_features(config: Config) -> None:
+    if config.exposures.time and config.users and not (config.users.time or config.users.static):
+        raise ConfigError(
+            "The exposures are dated and the users table is not, so its features may include what happened "
+            "after an offer. Name the column that dates its rows as `time` under [users]. If the features "
+            "are the same as before every exposure, add `static = true` under [users]."
+        )
+
+
 def read_inputs(spark: SparkSession, config: Config) -> Inputs:
     tables, filtered_out = _open_tables(spark, config), {}
     for name, table in tables.items():
         tables[name], filtered_out[name] = apply_filter(table)
     exposures, events = config.exposures, config.exposures.events
-    holder = "users" if config.users else "exposures"
     doses = exposures.treatment_columns if config.offers else ()
     numbers: dict[str, list[str | None]] = {
         "exposures": [None if events else exposures.outcome, exposures.propensity, *doses],
         "users": [],
         "events": [events.value if events else None],
     }
+    holder = "users" if config.users else "exposures"  # the table that has the features
     table = tables[holder]
-    texts = [
-        n for n in config.features if table.is_text(n) and n not in (*table.untyped, *config.categorical)
-    ]
+    settled = table.untyped.union(config.categorical)
+    texts = [name for name in config.features if table.is_text(name) and name not in settled]
     tables[holder] = replace(table, untyped=table.untyped | amounts_as_text(table, texts))
     numbers[holder] += [name for name in config.features if name in tables[holder].untyped]
-    readers = {
-        name: CellReader(table, [n for n in numbers[name] if n], config.categorical)
-        for name, table in tables.items()
-    }
+    readers = {n: CellReader(tables[n], [*filter(None, numbers[n])], config.categorical) for n in tables}
 
     types = {name: readers[holder].feature_type(name) for name in config.features}
     categorical = tuple(name for name in types if name in config.categorical or types[name] == "string")
-    _read_features(readers[holder], config.features, categorical)
+    for name in config.features:
+        if name in categorical:
+            readers[holder].label(name, name)
+        else:
+            readers[holder].number(name, name, "float")
     _read_ids_and_times(readers, config)
     return Inputs(
         exposures=_exposures(readers["exposures"], config),
@@ -84,25 +93,15 @@ def _open_tables(spark: SparkSession, config: Config) -> dict[str, RawTable]:
         wanted["events"] = events, [events.time, events.value]
     tables, faults = {}, []
     for name, (source, names) in wanted.items():
-        # In these a gap can pass the gate, as an anonymous event or a blank control.
+        # Every file must have these: a gap in them could pass for an anonymous event or a blank control.
         keys = [config.id_column(source), *(exposures.treatment_columns if source is exposures else ())]
         try:
-            tables[name] = open_table(
-                spark, name, source, [n for n in (*keys, *names) if n], [n for n in keys if n]
-            )
+            tables[name] = open_table(spark, name, source, [*filter(None, keys + names)], keys)
         except DataError as error:
             faults.append(str(error))
     if faults:
         raise DataError("\n".join(faults))
     return tables
-
-
-def _read_features(reader: CellReader, features: tuple[str, ...], categorical: Collection[str]) -> None:
-    for name in features:
-        if name in categorical:
-            reader.label(name, name)
-        else:
-            reader.number(name, name, "float")
 
 
 def _read_ids_and_times(readers: dict[str, CellReader], config: Config) -> None:
@@ -130,20 +129,29 @@ def _exposures(reader: CellReader, config: Config) -> DataFrame:
     if section.propensity:
         reader.number(section.propensity, columns.PROPENSITY)
 
-    rows = (
-        reader.rows() if section.user_id else with_positions(reader.rows(PLACE), columns.USER_ID).drop(PLACE)
-    )
+    rows = reader.rows() if section.user_id else with_positions(reader.rows(PLACE))
     rows = _with_nulls(rows.filter(KEPT).drop(KEPT), columns.TIME, columns.PROPENSITY)
     if config.offers:
-        rows = rows.withColumn(columns.ARM, nearest_offer(config))
+        rows = rows.withColumn(columns.ARM, _nearest_offer(config))
     else:
         blank = CONTROL if section.control == "" else None
-        rows = rows.withColumn(
-            columns.ARM, F.when(F.trim(columns.ARM) != "", F.col(columns.ARM)).otherwise(blank)
-        )
+        arm = F.when(F.trim(columns.ARM) != "", F.col(columns.ARM)).otherwise(blank)
+        rows = rows.withColumn(columns.ARM, arm)
     if section.user_id:
         return rows.withColumn(columns.USER_HASH, F.xxhash64(KEY))
     return with_row_hashes(config, rows).withColumn(KEY, F.col(columns.USER_ID).cast("string"))
+
+
+def _nearest_offer(config: Config) -> Column:
+    """The closest arm's label, or null. The Spark form of `disco.data.doses.nearest_offer`."""
+    doses = config.doses
+    scales = spans(np.array(list(doses.values())))
+    candidates = []
+    for arm, dose in doses.items():
+        gaps = [F.abs(F.col(columns.dose(part)) - dose[part]) / scale for part, scale in enumerate(scales)]
+        candidates.append(F.struct(F.greatest(F.lit(0.0), *gaps).alias("gap"), F.lit(arm).alias("arm")))
+    nearest = F.array_min(F.array(*candidates))
+    return F.when(nearest["gap"] < NEAR, nearest["arm"])
 
 
 def _users(reader: CellReader, eligible: str | None) -> DataFrame:

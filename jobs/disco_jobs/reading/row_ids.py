@@ -1,4 +1,4 @@
-"""Hashes for exposures without ids. This is the Spark form of `disco.data.twins`."""
+"""Ids and hashes for exposures without user ids. The hashes are the Spark form of `disco.data.twins`."""
 
 from collections.abc import Sequence
 
@@ -8,6 +8,21 @@ from pyspark.sql import functions as F
 from disco.config import Config
 from disco.data import columns
 from disco.data.spark_text import quoted
+from disco_jobs.reading.parts import PLACE
+
+
+def with_positions(rows: DataFrame) -> DataFrame:
+    """Adds a USER_ID that counts from 0 in the order of the input, without gathering them in one task."""
+    earlier = Window.orderBy(PLACE).rowsBetween(Window.unboundedPreceding, -1)
+    start = F.coalesce(F.sum("count").over(earlier), F.lit(0)).alias("disco_start")
+    starts = rows.groupBy(PLACE).count().select(PLACE, start)
+    within = F.row_number().over(Window.partitionBy(PLACE).orderBy("disco_order")) - 1
+    return (
+        rows.withColumn("disco_order", F.monotonically_increasing_id())
+        .join(F.broadcast(starts), PLACE, "inner")
+        .withColumn(columns.USER_ID, F.col("disco_start") + within)
+        .drop(PLACE, "disco_order", "disco_start")
+    )
 
 
 def content_hash(config: Config, rows: DataFrame) -> Column:
