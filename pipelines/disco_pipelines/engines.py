@@ -72,14 +72,14 @@ def _start_embedded_ray(scratch: Path) -> None:
             address="local",
             num_cpus=max(2, int(get_num_cpus())),  # a training worker and the task that feeds it
             include_dashboard=False,
-            runtime_env={"env_vars": {"HOME": home}, "worker_process_setup_hook": _name_own_cluster},
+            runtime_env={"env_vars": {"HOME": home}, "worker_process_setup_hook": _set_cluster_address},
             _temp_dir=str(scratch),
         )
     finally:
         os.environ["HOME"] = home
 
 
-def _name_own_cluster() -> None:
+def _set_cluster_address() -> None:
     """Ray Train asks any Ray that it finds whether its controller lives, and stops the workers if not."""
     import ray
 

@@ -38,7 +38,7 @@ with DAG(
     max_active_runs=1,  # one command at a time may use an output folder
     doc_md=__doc__,
 ):
-    stages = [
+    stages = [  # in the order of disco_pipelines/stages/table.py, which a test compares them with
         stage("prepare"),
         stage("validate"),
         stage("train"),

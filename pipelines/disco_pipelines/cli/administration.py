@@ -1,6 +1,7 @@
 """The commands that run no stage: status, rollback and ui."""
 
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -9,7 +10,6 @@ from disco.errors import DiscoError
 from disco_pipelines.cli.summary import summary
 from disco_pipelines.night import publishing
 from disco_pipelines.night.context import today
-from disco_pipelines.night.disk import is_full
 from disco_pipelines.night.ownership import check_owner, owned
 from disco_pipelines.night.status import read_status
 from disco_pipelines.redaction import redact
@@ -17,6 +17,7 @@ from disco_pipelines.registry import embedded
 from disco_pipelines.registry.tracking import tracking_uri
 from disco_pipelines.registry.versions import Registry, Version
 
+NEARLY_FULL = 2**20  # bytes free
 ENDINGS = {
     "running": "is running.",
     "interrupted": "was interrupted. Run it again to resume.",
@@ -50,7 +51,7 @@ def describe_status(config: Config) -> str:
     ]
     if published and not publishing.is_whole(output, published):
         lines.append("\nThose files have been deleted. Run the night again to replace them.")
-    if is_full(output):
+    if output.exists() and shutil.disk_usage(output).free < NEARLY_FULL:
         lines.insert(0, f"The disk is full: there is no room in {output}.")
     return "\n".join(line.rstrip() for line in lines)
 
@@ -59,9 +60,9 @@ def roll_back(config: Config) -> str:
     if not _has_registry(config):
         raise DiscoError(f"Nothing has run in {config.output}.")
     with owned(config):
-        deposed, restored = Registry(config).roll_back(today())
+        replaced, restored = Registry(config).roll_back(today())
     return (
-        f"Version {restored.number} is the champion again, in place of version {deposed.number}."
+        f"Version {restored.number} is the champion again, in place of version {replaced.number}."
         f"{_hold_note(restored)}\n"
         "The published scores are unchanged. To replace them, run the night again."
     )

@@ -1,13 +1,14 @@
 """The `disco` command. Imports are late, so that `--help` and a wrong config are answered at once."""
 
 import sys
-from datetime import UTC, date, datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from disco.errors import DiscoError
+from disco_pipelines.stages.table import TABLE, Stage
 
 if TYPE_CHECKING:
     from disco.config import Config
@@ -30,7 +31,7 @@ SameInput = Annotated[
         "--same-input", help="Keep to the tables that this night has prepared, even if the input changed."
     ),
 ]
-STAGES = "Stages (each runs the earlier ones that it needs)"
+Force = Annotated[bool, typer.Option("--force", help="Override the gate, and record that.")]
 
 
 def _load(file: Path) -> "Config":
@@ -42,38 +43,11 @@ def _load(file: Path) -> "Config":
     return config
 
 
-def _day(as_of: datetime | None) -> date:
-    return (as_of or datetime.now(UTC)).date()
-
-
-def _publish(file: Path, as_of: datetime | None, command: str, same_input: bool = False) -> None:
+def _run(command: str, file: Path, as_of: datetime | None, **options: bool) -> None:
     config = _load(file)
-    from disco_pipelines.cli.summary import summary
-    from disco_pipelines.night import commands
+    from disco_pipelines.cli.night_commands import run_command
 
-    try:
-        with commands.open_night(config, _day(as_of), command, same_input) as night:
-            manifest = commands.run(night) if command == "run" else commands.publish(night)
-    except commands.PublishedWithErrors as error:
-        print(f"\n{summary(error.manifest, Path(config.output))}\n", flush=True)
-        raise
-    print(f"\n{summary(manifest, Path(config.output))}")
-
-
-def _stage(name: str, file: Path, as_of: datetime | None, same_input: bool, **options: bool) -> None:
-    config = _load(file)
-    from disco_pipelines.night import commands
-
-    with commands.open_night(config, _day(as_of), name, same_input) as night:
-        commands.STAGES[name](night, **options)
-    if name not in night.display.shown:
-        print(f"{name}: nothing to do for {night.as_of}.")
-
-
-def _add_stage(name: str, description: str) -> None:
-    @app.command(name, help=description, rich_help_panel=STAGES)
-    def command(config: ConfigFile, as_of: AsOf = None, same_input: SameInput = False) -> None:
-        _stage(name, config, as_of, same_input)
+    run_command(config, (as_of or datetime.now(UTC)).date(), command, **options)
 
 
 @app.command()
@@ -83,9 +57,9 @@ def demo(
     """Simulate a subsidy platform and run the whole pipeline on it."""
     from disco_pipelines.cli.demo import write_demo
 
-    config = write_demo(output, _day(None))
+    config = write_demo(output, datetime.now(UTC).date())
     print(f"Simulated a subsidy platform. Its tables and config are in {config.parent}", flush=True)
-    _publish(config, None, "run")
+    _run("run", config, None)
     print(f"\nTo run on your own tables, copy {config}")
 
 
@@ -104,35 +78,27 @@ def init(
 @app.command()
 def run(config: ConfigFile, as_of: AsOf = None) -> None:
     """Run every stage of a night, resuming after a crash."""
-    _publish(config, as_of, "run")
+    _run("run", config, as_of)
 
 
-_add_stage("prepare", "Join and split the tables, on Spark.")
-_add_stage("validate", "Check the prepared tables, with Great Expectations.")
-_add_stage("train", "Train and register a challenger, on Ray Train.")
-_add_stage("evaluate", "Measure the challenger and the champion on held-out users.")
+def _add_stage_command(stage: Stage) -> None:
+    def command(config: ConfigFile, as_of: AsOf = None, same_input: SameInput = False) -> None:
+        _run(stage.name, config, as_of, same_input=same_input)
+
+    def promote(
+        config: ConfigFile, as_of: AsOf = None, same_input: SameInput = False, force: Force = False
+    ) -> None:
+        # What is forced through must be the model that was judged, not one trained on newer input.
+        _run(stage.name, config, as_of, same_input=same_input or force, force=force)
+
+    panel = "Stages (each runs the earlier ones that it needs)"
+    app.command(stage.name, help=stage.help, rich_help_panel=panel)(
+        promote if stage.name == "promote" else command
+    )
 
 
-@app.command(rich_help_panel=STAGES)
-def promote(
-    config: ConfigFile,
-    as_of: AsOf = None,
-    same_input: SameInput = False,
-    force: Annotated[bool, typer.Option("--force", help="Override the gate, and record that.")] = False,
-) -> None:
-    """Make the challenger the champion, if it has earned that."""
-    # What is forced through must be the model that was judged, not one trained on newer input.
-    _stage("promote", config, as_of, same_input or force, force=force)
-
-
-_add_stage("score", "Score every user with the champion, on Ray Data.")
-_add_stage("allocate", "Give each user an arm, within the budget.")
-
-
-@app.command(rich_help_panel=STAGES)
-def publish(config: ConfigFile, as_of: AsOf = None, same_input: SameInput = False) -> None:
-    """Publish the tables and the report, and point latest.json at them."""
-    _publish(config, as_of, "publish", same_input)
+for stage in TABLE:
+    _add_stage_command(stage)
 
 
 @app.command()

@@ -20,8 +20,6 @@ from disco_pipelines.redaction import redact
 
 @dataclass
 class StageLine:
-    """A stage sets `fraction` if it can tell how far it is, and `result` when it is done."""
-
     name: str
     result: str = ""
     failed: bool = False
@@ -41,9 +39,14 @@ class StageLine:
 
 
 class Display:
+    """The terminal, as a night's `Reporter`."""
+
     def __init__(self, console: Console) -> None:
         self.console = console
         self.shown: list[str] = []
+
+    def say(self, message: str) -> None:
+        self.console.print(message)
 
     @contextmanager
     def stage(self, name: str) -> Iterator[StageLine]:
@@ -65,10 +68,10 @@ class Display:
 
 @contextmanager
 def engine_output_to(log: Path) -> Iterator[Display]:
-    """Sends what this process and its children print to the log, less credentials."""
+    """Sends what this process and its children print to the log, with credentials masked."""
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("ab") as file:
-        # A process of its own, so that the last words of a killed run still reach the log.
+        # A process of its own, so that the last output of a killed run still reaches the log.
         redactor = subprocess.Popen(
             [sys.executable, "-P", "-m", "disco_pipelines.redaction"],
             stdin=subprocess.PIPE,

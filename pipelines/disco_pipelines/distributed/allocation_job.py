@@ -12,7 +12,6 @@ from disco.allocation.totals import Allocation
 from disco.config import Config
 from disco.data.profile import Treatment
 from disco_pipelines.distributed import batches
-from disco_pipelines.distributed.summaries import fold
 
 
 def allocate(
@@ -30,8 +29,8 @@ def allocate(
     columns = assigner.columns + (["eligible"] if "eligible" in present else [])
 
     def scan(plan: Plan) -> PassTotals:
-        return fold(batches.read(scores, columns), partial(assigner.scan, plan))
+        return batches.fold(batches.read(scores, columns), partial(assigner.scan, plan))
 
     plan = solve(assigner.opening_plan, scan, explore_only=explore_only)
     batches.map_parquet(scores, list({*columns, *CARRIED}), partial(assigner.assign, plan), target)
-    return assigner.conclude(plan, fold(batches.read(target, TALLIED), assigner.tally))
+    return assigner.conclude(plan, batches.fold(batches.read(target, TALLIED), assigner.tally))

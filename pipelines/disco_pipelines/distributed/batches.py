@@ -1,9 +1,11 @@
-"""Streams Parquet through a function on Ray Data."""
+"""Streams Parquet through a function on Ray Data, into another table or into a small summary."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import partial
+import operator
+import pickle
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import partial, reduce
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -14,6 +16,7 @@ from disco.data.columns import PREFIX
 from disco.errors import DiscoError
 
 BatchFunction = Callable[[pa.Table], pa.Table]
+Summary = TypeVar("Summary")
 
 BATCH_ROWS = 2**17
 
@@ -82,9 +85,25 @@ def map_parquet(
         )
     else:
         mapped = batches.map_batches(function, batch_format="pyarrow", batch_size=None)
-    mapped.write_parquet(str(target), use_dictionary=False)  # scores rarely repeat, so looking is slow
+    mapped.write_parquet(str(target), use_dictionary=False)  # slow, and scores rarely repeat
 
     expected, written = count_rows(source), count_rows(target)
     if written != expected:
         raise DiscoError(f"{target} holds {written:,} rows for the {expected:,} of {source}.")
     return written
+
+
+def fold(
+    batches: ray.data.Dataset,
+    summarise: Callable[[pa.Table], Summary],
+    merge: Callable[[Summary, Summary], Summary] = operator.add,
+) -> Summary:
+    """Tasks summarise the batches, and the driver merges the summaries as they arrive, in any order."""
+
+    def pack(batch: pa.Table) -> pa.Table:
+        return pa.table({"summary": pa.array([pickle.dumps(summarise(batch))], pa.large_binary())})
+
+    packed = batches.map_batches(pack, batch_format="pyarrow", batch_size=None)
+    tables: Iterable[pa.Table] = packed.iter_batches(batch_size=None, batch_format="pyarrow")
+    summaries: Iterable[Summary] = (pickle.loads(row.as_py()) for table in tables for row in table["summary"])
+    return reduce(merge, summaries)

@@ -16,7 +16,6 @@ from disco.evaluation.records import Evaluation
 from disco.model.api import DiscoModel
 from disco.model.published import next_outcome_forecasts
 from disco_pipelines.distributed import batches
-from disco_pipelines.distributed.summaries import fold
 
 SAMPLE_ROWS = 20_000
 
@@ -50,7 +49,7 @@ def evaluate(
         held_out = batch.filter(batch[columns.HOLDOUT])
         return evaluator.summarise(held_out) if len(held_out) else {}
 
-    return evaluator.conclude(fold(batches.read(exposures, needed), summarise, merge))
+    return evaluator.conclude(batches.fold(batches.read(exposures, needed), summarise, merge))
 
 
 def _sample(prepared: ds.Dataset, needed: list[str]) -> pa.Table:

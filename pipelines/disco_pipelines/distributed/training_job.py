@@ -92,7 +92,7 @@ class TrainingJob:
         except DiscoError as refusal:
             if distributed.get_world_size() > 1:  # the others may be waiting for this worker
                 raise
-            return refusal  # a restart would only meet it again
+            return refusal  # returned, because Ray would restart the worker to no purpose
         digests = [""] * distributed.get_world_size()
         distributed.all_gather_object(digests, _weights_digest(model))
         if len(set(digests)) > 1:
@@ -177,15 +177,15 @@ class _FileBackend(Backend):
     share_cuda_visible_devices = True
 
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
-        meeting = f"{backend_config.folder}/rendezvous-{uuid.uuid4().hex}"
+        store_file = f"{backend_config.folder}/rendezvous-{uuid.uuid4().hex}"
         backend = "nccl" if worker_group.get_resources_per_worker().get("GPU") else "gloo"
-        worker_group.execute(_join_process_group, meeting, backend)
+        worker_group.execute(_join_process_group, store_file, backend)
 
 
-def _join_process_group(meeting: str, backend: str) -> None:
+def _join_process_group(store_file: str, backend: str) -> None:
     context = ray.train.get_context()
     rank, workers = context.get_world_rank(), context.get_world_size()
-    store = distributed.FileStore(meeting, workers)  # type: ignore[attr-defined]
+    store = distributed.FileStore(store_file, workers)  # type: ignore[attr-defined]
     distributed.init_process_group(backend, store=store, rank=rank, world_size=workers)
 
 

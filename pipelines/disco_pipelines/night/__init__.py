@@ -1,1 +1,1 @@
-"""One night: its stages, their working files, and what it publishes."""
+"""What the stages of a night share: its state, its working files and its output folder."""

@@ -1,6 +1,5 @@
 """An output folder belongs to the first config `name` that used it."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,8 +13,10 @@ from disco_pipelines.registry.embedded import pipeline_names
 
 
 def check_owner(config: Config) -> None:
-    """Writes nothing."""
-    owners = _owners(Path(config.output))
+    """Writes nothing. The registry is asked only if neither `latest.json` nor `status.json` has a name."""
+    output = Path(config.output)
+    records = publishing.latest(output), read_record(output / STATUS, Status)
+    owners = [record.name for record in records if record and record.name][:1] or pipeline_names(output)
     if owners and config.name not in owners:
         raise ConfigError(
             f"{config.output} is the output of {' and '.join(map(repr, owners))}, and this config is named "
@@ -30,16 +31,3 @@ def owned(config: Config) -> Iterator[None]:
     with exclusive(Path(config.output)):
         check_owner(config)  # another config may have come first while this one waited
         yield
-
-
-def _owners(output: Path) -> list[str]:
-    latest = publishing.latest(output)
-    for record in (latest, read_record(output / STATUS, Status)):
-        if record and record.name:
-            return [record.name]
-    # Release 0.2.0 wrote the name only in the report's title and in the registry.
-    if latest and (report := output / latest.report).exists():
-        title = re.search(rf"<title>(.+), {latest.as_of}</title>", report.read_text(encoding="utf-8"))
-        if title:
-            return [title[1]]
-    return pipeline_names(output)

@@ -1,5 +1,6 @@
 """Publishes a night: its folder appears whole, and then `latest.json` points to it."""
 
+import json
 import os
 import shutil
 from collections.abc import Iterator, Mapping
@@ -10,16 +11,24 @@ from typing import Literal
 from pydantic import BaseModel
 
 from disco.evaluation.safety import Hold
-from disco_pipelines.night.workspace import fresh_folder, read_record, write_record
+from disco_pipelines.night.workspace import fresh_folder, write_record
+from disco_pipelines.upgrades import upgrade_manifest
 
 REPORT, MANIFEST, LATEST = "report.html", "night.json", "latest.json"
+
+
+class Scoring(BaseModel):
+    """What the score stage leaves to be published."""
+
+    rows: dict[str, int]  # for each table written
+    warnings: tuple[str, ...]
 
 
 class Manifest(BaseModel):
     """What `latest.json` holds. Paths are relative to the output folder."""
 
     format: Literal[1] = 1
-    name: str | None = None  # the config's; release 0.2.0 wrote none
+    name: str | None = None  # the config's
     as_of: date
     model_version: int
     promoted: bool
@@ -39,7 +48,11 @@ class Manifest(BaseModel):
 
 
 def latest(output: Path) -> Manifest | None:
-    return read_record(output / LATEST, Manifest)
+    return _read(output, output / LATEST) if (output / LATEST).exists() else None
+
+
+def _read(output: Path, file: Path) -> Manifest:
+    return Manifest.model_validate(upgrade_manifest(json.loads(file.read_bytes()), output))
 
 
 def is_whole(output: Path, manifest: Manifest) -> bool:
@@ -49,7 +62,7 @@ def is_whole(output: Path, manifest: Manifest) -> bool:
 
 def published_for(output: Path, as_of: date) -> Iterator[Manifest]:
     for file in sorted((output / "nights").glob(f"{as_of}-*/{MANIFEST}")):
-        if is_whole(output, manifest := Manifest.model_validate_json(file.read_bytes())):
+        if is_whole(output, manifest := _read(output, file)):
             yield manifest
 
 
@@ -60,7 +73,7 @@ def published_before(output: Path, day: date = date.max) -> Iterator[Manifest]:
         files[output / LATEST] = str(pointed_at.as_of)
     for file in sorted(files, key=lambda file: (files[file], file.stat().st_mtime_ns), reverse=True):
         if files[file] < str(day):
-            yield Manifest.model_validate_json(file.read_bytes())
+            yield _read(output, file)
 
 
 def last_population(output: Path, as_of: date) -> int | None:

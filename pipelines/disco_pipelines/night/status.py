@@ -1,5 +1,6 @@
-"""How the last command ended, for `disco status`."""
+"""How the last command ended, and why it failed, for the terminal and for `disco status`."""
 
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import date
@@ -9,15 +10,15 @@ from typing import Literal
 from pydantic import BaseModel
 
 from disco.errors import DiscoError
-from disco_pipelines.night.disk import full_disk_message
 from disco_pipelines.night.workspace import Busy, exclusive, read_record, write_record
 from disco_pipelines.redaction import redact
 
 STATUS = "status.json"
+FULL_DISK = ("No space left on device", "Disk quota exceeded", "database or disk is full")
 
 
 class Status(BaseModel):
-    name: str | None = None  # the config's; release 0.2.0 wrote none
+    name: str | None = None  # the config's
     as_of: date
     command: str
     state: Literal["running", "interrupted", "succeeded", "failed"]
@@ -25,7 +26,7 @@ class Status(BaseModel):
 
 
 def explain(error: BaseException) -> str:
-    """The error in words that are safe to show. An engine's full story stays in the log."""
+    """The error in words that are safe to show. An engine's traceback stays in the log."""
     if isinstance(error, DiscoError):
         return redact(str(error))
     if message := full_disk_message(error):
@@ -34,6 +35,16 @@ def explain(error: BaseException) -> str:
     lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [""]
     cause = lines[-1] if "Traceback" in str(error) or "ray::" in str(error) else " ".join(lines[:2])
     return redact(f"{type(error).__name__}: {cause}")[:1000]
+
+
+def full_disk_message(error: BaseException) -> str | None:
+    """Searches the whole traceback, because Spark and Ray wrap the cause in a chain of other errors."""
+    text = "".join(traceback.format_exception(error))
+    sign = next((sign for sign in FULL_DISK if sign in text), None)
+    return sign and (
+        f"The disk is full ({sign}). Free some space for the output folder or for temporary files, "
+        "and run the command again."
+    )
 
 
 def read_status(output: Path) -> Status | None:
@@ -49,7 +60,7 @@ def read_status(output: Path) -> Status | None:
 
 @contextmanager
 def recorded(output: Path, name: str, as_of: date, command: str) -> Iterator[None]:
-    """A command that is killed stays "running", which `read_status` sees through."""
+    """A command that is killed stays "running", and `read_status` reports it as "interrupted"."""
     file, running = output / STATUS, Status(name=name, as_of=as_of, command=command, state="running")
     try:
         write_record(file, running)

@@ -47,19 +47,22 @@ def fresh_folder(folder: Path) -> Path:
     return folder
 
 
-def once(
-    folder: Path, kind: type[Record], work: Callable[[Path], Record], holds: Callable[[Record], bool] = bool
+def cached_record(
+    folder: Path,
+    kind: type[Record],
+    work: Callable[[Path], Record],
+    is_current: Callable[[Record], bool] = bool,
 ) -> Record:
-    """The folder's record. Without one that still `holds`, `work` starts again in an empty folder."""
+    """The folder's record. If it has none that `is_current`, empties the folder and runs `work` in it."""
     record = read_record(folder / RECORD, kind)
-    if record is None or not holds(record):
+    if record is None or not is_current(record):
         record = work(fresh_folder(folder))
         write_record(folder / RECORD, record)
     return record
 
 
 def remove_older_work(current: Path, as_of: date) -> None:
-    """Spares later nights, which may be waiting between two stages while an earlier one is backfilled."""
+    """Keeps later nights, which may be waiting between two stages while an earlier one is backfilled."""
     for folder in current.parent.iterdir():
         name = WORK_FOLDER.fullmatch(folder.name)
         if name and folder != current and name[1] <= str(as_of):

@@ -18,7 +18,7 @@ OUR_EXPERIMENTS = f"FROM experiments WHERE artifact_location LIKE 'file:%/{ARTIF
 
 
 def create(output: Path) -> None:
-    """Whole or not at all: MLflow cannot finish a database that a full disk or a crash cut short."""
+    """Atomically, because MLflow cannot finish a database that a full disk or a crash cut short."""
     if not (output / DATABASE).exists():
         with TemporaryDirectory(dir=output, prefix=".") as scratch:
             mlflow.MlflowClient(f"sqlite:///{scratch}/{DATABASE}").search_experiments()

@@ -42,7 +42,6 @@ class Run:
         tags = {"fingerprint": fingerprint, "as_of": str(as_of)}
         run = found[0] if found else self.client.create_run(experiment, tags=tags, run_name=str(as_of))
         self.id: str = run.info.run_id
-        self._logged_gate: GateResult | None = None
         if not run.data.params:
             settings = _flatten(config.model_dump(include=LOGGED_SETTINGS, exclude_none=True))
             self.client.log_batch(self.id, params=[Param(key, redact(value)) for key, value in settings])
@@ -58,7 +57,7 @@ class Run:
         return str(self.client.create_experiment(config.name, location))
 
     def _free_name(self, deleted: str, name: str) -> None:
-        """A deleted experiment keeps its name, and `mlflow gc` spares one that holds a registered model."""
+        """A deleted experiment keeps its name, and `mlflow gc` keeps one that holds a registered model."""
         self.client.restore_experiment(deleted)  # only an active one can be renamed
         self.client.rename_experiment(deleted, f"{name} (deleted experiment {deleted})")
         self.client.delete_experiment(deleted)
@@ -76,10 +75,8 @@ class Run:
         self.client.log_batch(self.id, metrics=finite)
 
     def log_validation(self, result: GateResult) -> None:
-        if result != self._logged_gate:
-            self.log_text("validation.json", result.model_dump_json(indent=2))
-            self.tag("validation", "failed" if result.training_faults or result.scoring_faults else "passed")
-            self._logged_gate = result
+        self.log_text("validation.json", result.model_dump_json(indent=2))
+        self.tag("validation", "failed" if result.training_faults or result.scoring_faults else "passed")
 
     def log_text(self, name: str, text: str) -> None:
         self.client.log_text(self.id, text, name)

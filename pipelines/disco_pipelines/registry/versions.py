@@ -5,9 +5,6 @@ run or its experiment, which users delete.
 """
 
 import json
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,53 +13,41 @@ from typing import Any
 import mlflow.artifacts
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
+from pydantic import BaseModel, Json
 
-from disco.config import Config
+from disco.config import Config, Exposures
 from disco.data.profile import Profile
 from disco.errors import DiscoError
 from disco.evaluation.records import Decision
 from disco.evaluation.safety import Safety
-from disco_pipelines.registry.outcome import outcome_settings, outcome_settings_of_0_2
 from disco_pipelines.registry.tracking import Run, connect
+from disco_pipelines.upgrades import upgrade_tags
 
 CHAMPION, CHALLENGER = "champion", "challenger"
+HOW_EVENTS_ARE_READ = {"path", "table", "time", "time_format", "decimal", "user_id"}
 
 
-@dataclass(frozen=True)
-class Version:
+class Version(BaseModel, frozen=True):
+    """From `as_of` on, each field is read from the tag of its name."""
+
     number: int
     source: str  # unique, even across registries
-    run_id: str
     as_of: date
     split: str  # how the holdout was drawn when it trained
     decision: Decision | None
-    compared_with: int | None
-    replaces: int | None
-    restored_on: date | None  # by a rollback, which starts its age again
-    safety: Safety | None  # None until it is first judged
-    outcome: dict[str, Any] | None  # see `outcome_settings`; release 0.2.0 stored none
+    compared_with: int | None = None
+    replaces: int | None = None
+    restored_on: date | None = None  # by a rollback, which starts its age again
+    safety: Json[Safety] | None = None  # None until it is first judged
+    outcome: Json[dict[str, Any]] | None = None  # see `outcome_settings`
 
-    @classmethod
-    def of(cls, stored: ModelVersion) -> "Version":
-        tags = stored.tags
-        if "as_of" not in tags:
-            raise DiscoError(f"Version {stored.version} of {stored.name!r} was not registered by disco.")
-        reasons = tuple(tags.get("reasons", "").splitlines())
-        return cls(
-            number=int(stored.version),
-            source=str(stored.source),
-            run_id=str(stored.run_id),
-            as_of=date.fromisoformat(tags["as_of"]),
-            split=tags["split"],
-            decision=Decision(promote=tags["decision"] in ("promoted", "forced"), reasons=reasons)
-            if "decision" in tags
-            else None,
-            compared_with=int(tags["compared_with"]) if tags.get("compared_with") else None,
-            replaces=int(tags["replaces"]) if tags.get("replaces") else None,
-            restored_on=date.fromisoformat(tags["restored_on"]) if "restored_on" in tags else None,
-            safety=Safety.model_validate_json(tags["safety"]) if "safety" in tags else None,
-            outcome=json.loads(tags["outcome"]) if "outcome" in tags else None,
-        )
+
+def outcome_settings(exposures: Exposures) -> dict[str, Any]:
+    """The settings that define the outcome. Defaults are left out, so that a new key changes nothing."""
+    events = exposures.events and exposures.events.model_dump(
+        mode="json", exclude=HOW_EVENTS_ARE_READ, exclude_defaults=True
+    )
+    return {"outcome_window_days": exposures.outcome_window_days, "events": events}
 
 
 class Registry:
@@ -72,7 +57,7 @@ class Registry:
         self._profiles: dict[int, Profile] = {}
 
     def version(self, number: int | None) -> Version | None:
-        return Version.of(self.client.get_model_version(self.name, str(number))) if number else None
+        return self._load(self.client.get_model_version(self.name, str(number))) if number else None
 
     def champion(self) -> Version | None:
         aliases = self._aliases() or {}
@@ -87,7 +72,7 @@ class Registry:
 
     def newest(self, fingerprint: str) -> Version | None:
         found = self.client.search_model_versions(f"tags.fingerprint = '{fingerprint}'")
-        own = (Version.of(stored) for stored in found if stored.name == self.name)
+        own = (self._load(stored) for stored in found if stored.name == self.name)
         return max(own, key=lambda version: version.number, default=None)
 
     def register(self, run: Run, model: Any, fingerprint: str, as_of: date, split: str) -> Version:
@@ -99,18 +84,18 @@ class Registry:
             self.name, model.model_uri, run.id, tags=tags, model_id=model.model_id
         )
         self.client.set_registered_model_alias(self.name, CHALLENGER, stored.version)
-        return Version.of(stored)
+        return self._load(stored)
 
-    def crown(self, challenger: Version) -> None:
+    def set_champion(self, challenger: Version) -> None:
         champion = self.champion()
         if champion and champion.number != challenger.number:
             self._tag(challenger, replaces=champion.number)
         self.client.set_registered_model_alias(self.name, CHAMPION, str(challenger.number))
 
-    def record(self, challenger: Version, decision: Decision, opponent: Version | None, forced: bool) -> None:
+    def record(self, challenger: Version, decision: Decision, champion: Version | None, forced: bool) -> None:
         verdict = "forced" if forced else "promoted" if decision.promote else "rejected"
-        if opponent:
-            self._tag(challenger, compared_with=opponent.number)
+        if champion:
+            self._tag(challenger, compared_with=champion.number)
         self._tag(challenger, reasons="\n".join(decision.reasons), decision=verdict)
 
     def store_safety(self, version: Version, safety: Safety) -> None:
@@ -120,7 +105,7 @@ class Registry:
         self._tag(version, restored_on=day)
 
     def roll_back(self, today: date) -> tuple[Version, Version]:
-        """Returns the deposed champion and the restored one."""
+        """Returns the replaced champion and the restored one."""
         champion = self.champion()
         previous = self.version(champion.replaces) if champion else None
         if not champion or not previous:
@@ -133,22 +118,8 @@ class Registry:
 
     def other_outcome(self, version: Version) -> dict[str, Any]:
         """The settings of the version's outcome that differ from the config's."""
-        trained = version.outcome or self._recover_outcome(version) or self._outcome
+        trained = version.outcome or self._outcome
         return {key: value for key, value in trained.items() if value != self._outcome[key]}
-
-    def _recover_outcome(self, version: Version) -> dict[str, Any] | None:
-        """From the params of the run, or of the logged model, which outlasts it. None if both are gone."""
-        sources: tuple[Callable[[], dict[str, str]], ...] = (
-            lambda: self.client.get_run(version.run_id).data.params,
-            lambda: self.client.get_logged_model(version.source.removeprefix("models:/")).params,
-        )
-        for read_params in sources:
-            with suppress(MlflowException):
-                if params := read_params():
-                    outcome = outcome_settings_of_0_2(params)
-                    self._tag(version, outcome=json.dumps(outcome))
-                    return outcome
-        return None
 
     def profile(self, version: Version) -> Profile:
         from disco.model.api import DiscoModel
@@ -164,6 +135,16 @@ class Registry:
         uri = f"models:/{self.name}/{version.number}"
         logged = mlflow.artifacts.download_artifacts(uri, dst_path=str(folder))
         return Path(logged) / "artifacts" / "model"
+
+    def _load(self, stored: ModelVersion) -> Version:
+        if "as_of" not in stored.tags:
+            raise DiscoError(f"Version {stored.version} of {stored.name!r} was not registered by disco.")
+        tags = {key: value for key, value in upgrade_tags(stored, self.client).items() if value}
+        verdict, reasons = tags.get("decision"), tuple(tags.get("reasons", "").splitlines())
+        decision = Decision(promote=verdict in ("promoted", "forced"), reasons=reasons) if verdict else None
+        return Version.model_validate(
+            tags | {"number": stored.version, "source": stored.source, "decision": decision}
+        )
 
     def _aliases(self) -> dict[str, str] | None:
         """None before the model is first registered."""

@@ -1,8 +1,8 @@
 """Fills the page's template."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import date
-from typing import TYPE_CHECKING
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -14,76 +14,61 @@ from disco.data.preparation import LeftOut
 from disco.data.profile import Profile
 from disco.evaluation.records import Assessment, Decision
 from disco.evaluation.safety import Hold
-from disco_pipelines.report import figures
-from disco_pipelines.report.wording import (
-    RATIONED_SHARE,
-    Units,
-    number,
-    targeted_spend,
-    verdict,
-    withheld,
-)
-
-if TYPE_CHECKING:
-    from disco.model.findings import Findings
+from disco.model.findings import Findings
+from disco_pipelines.report import figures, wording
 
 CHARTED_OFFERS = 10
 
 
-def render(
-    *,
-    config: Config,
-    as_of: date,
-    model_version: int,
-    promoted: bool,
-    profile: Profile,
-    findings: "Findings",
-    assessment: Assessment | None,
-    hold: Hold | None,
-    decision: Decision | None,
-    allocation: Allocation | None,
-    gate: GateResult,
-    left_out: Sequence[LeftOut],
-    warnings: Sequence[str] = (),
-) -> str:
-    """The page describes the model that scored: tonight's challenger if `promoted`, else the champion."""
-    found = assessment or Assessment(rows=0)
-    units = Units(profile.outcome.binary)
-    shown = [offer for offer in found.offers if offer.effect.measured.known]
-    largest = sorted(shown, key=lambda offer: -offer.effect.measured.value)[:CHARTED_OFFERS]
-    cells = [cell for driver in found.drivers for each in driver.segments for cell in each.offers.values()]
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """Describes the model that scored: tonight's challenger if `promoted`, else the champion."""
 
-    environment = Environment(
-        loader=PackageLoader("disco_pipelines.report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"number": number, "count": "{:,}".format, "percent": _percent}
-    environment.filters["uri"] = figures.data_uri
-    return environment.get_template("page.html").render(
-        config=config,
-        as_of=as_of,
-        model_version=model_version,
-        promoted=promoted,
-        profile=profile,
-        findings=findings,
-        decision=decision,
-        allocation=allocation,
-        gate=gate,
-        left_out=left_out,
-        warnings=warnings,
-        found=found,
-        units=units,
-        figures=figures,
-        hold=hold,
-        verdict=withheld(hold, allocation) if hold else verdict(found.policy, allocation, units),
-        rationed_share=RATIONED_SHARE,
-        spend=targeted_spend(allocation) if allocation else None,
-        charted=[offer for offer in shown if offer.label in {each.label for each in largest}],
-        strongest=float(np.abs([cell.predicted for cell in cells]).max(initial=1e-12)),
-    )
+    config: Config
+    as_of: date
+    model_version: int
+    promoted: bool
+    profile: Profile
+    findings: Findings
+    assessment: Assessment | None
+    hold: Hold | None
+    decision: Decision | None
+    allocation: Allocation | None
+    gate: GateResult
+    left_out: Sequence[LeftOut]
+    warnings: Sequence[str] = ()
+
+    def render(self) -> str:
+        found, hold, allocation = self.assessment or Assessment(rows=0), self.hold, self.allocation
+        units = wording.Units(self.profile.outcome.binary)
+        shown = [offer for offer in found.offers if offer.effect.measured.known]
+        largest = sorted(shown, key=lambda offer: -offer.effect.measured.value)[:CHARTED_OFFERS]
+        cells = [
+            cell for driver in found.drivers for each in driver.segments for cell in each.offers.values()
+        ]
+
+        environment = Environment(
+            loader=PackageLoader("disco_pipelines.report"),
+            autoescape=True,
+            undefined=StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        environment.filters |= {"number": wording.number, "count": "{:,}".format, "percent": _percent}
+        environment.filters["uri"] = figures.data_uri
+        return environment.get_template("page.html").render(
+            **vars(self),
+            found=found,
+            units=units,
+            figures=figures,
+            verdict=wording.withheld(hold, allocation)
+            if hold
+            else wording.verdict(found.policy, allocation, units),
+            rationed_share=wording.RATIONED_SHARE,
+            spend=wording.targeted_spend(allocation) if allocation else None,
+            charted=[offer for offer in shown if offer.label in {each.label for each in largest}],
+            strongest=float(np.abs([cell.predicted for cell in cells]).max(initial=1e-12)),
+        )
 
 
 def _percent(share: float) -> str:

@@ -8,16 +8,16 @@ from disco.evaluation.records import Policy
 from disco.evaluation.safety import Hold
 from disco.metrics import Estimate
 
-RATIONED_SHARE = 0.3  # fixed beforehand: the best point on a noisy curve would flatter the model
+RATIONED_SHARE = 0.3  # fixed beforehand: the best point on a noisy curve would overstate the gain
 
 
 def number(value: float, sign: str = "", beside: float = 0) -> str:
     """Three significant digits, or all the whole ones; fewer `beside` a larger figure, to match that."""
     if not math.isfinite(value):
         return "n/a"
-    size = round(max(abs(value), abs(beside)), 9)  # rounding dust is not a figure
+    size = round(max(abs(value), abs(beside)), 9)  # floating-point error counts as zero
     decimals = max(0, 2 - math.floor(math.log10(size * 1.0005))) if size else 0
-    value = round(value, decimals) + 0.0  # nor is a negative zero
+    value = round(value, decimals) + 0.0  # turns a negative zero into zero
     return f"{value:{sign if value else ''},.{decimals}f}".replace("-", "\N{MINUS SIGN}")
 
 

@@ -12,15 +12,16 @@ from disco.config import load_config
 from disco.errors import ConfigError
 from disco_pipelines.cli.demo import write_demo
 from disco_pipelines.cli.display import Display
+from disco_pipelines.cli.night_commands import open_night
 from disco_pipelines.night import publishing
-from disco_pipelines.night.commands import open_night
 from disco_pipelines.night.context import Night, today
 from disco_pipelines.night.ownership import check_owner
-from disco_pipelines.night.verdicts import HARM_WARNING_OF_0_2, stored_safety
+from disco_pipelines.night.scoring_model import stored_safety
 from disco_pipelines.night.workspace import write_record
-from disco_pipelines.registry.outcome import outcome_settings, outcome_settings_of_0_2
 from disco_pipelines.registry.tracking import Run
-from disco_pipelines.registry.versions import Registry
+from disco_pipelines.registry.versions import Registry, outcome_settings
+from disco_pipelines.stages.table import fingerprinted_sections
+from disco_pipelines.upgrades import HARM_WARNING_OF_0_2, outcome_settings_of_0_2
 from tests.pipelines.driving import DISCO, FIRST_NIGHT, Project, restored_from_backup, run, succeeds
 
 LOAD_CHAMPION = """
@@ -44,7 +45,7 @@ def contents(folder):
 
 
 def night_of(project: Project, as_of: date) -> Night:
-    return Night(load_config(project.config), as_of, Display(Console()))
+    return Night(load_config(project.config), as_of, Display(Console()), fingerprinted_sections)
 
 
 def publish_copy(project: Project, as_of: date, **changes) -> publishing.Manifest:

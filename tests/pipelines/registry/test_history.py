@@ -14,10 +14,10 @@ from disco.evaluation.records import Assessment, Decision
 from disco.evaluation.safety import Hold, Safety
 from disco_pipelines.cli.demo import write_demo
 from disco_pipelines.cli.display import Display
-from disco_pipelines.night.challenger import champion_age, opponent
-from disco_pipelines.night.champion import scoring_model
 from disco_pipelines.night.context import Night, today
-from disco_pipelines.night.verdicts import stored_safety, update_safety
+from disco_pipelines.night.scoring_model import scoring_model, stored_safety, update_safety
+from disco_pipelines.stages.promote import champion_age
+from disco_pipelines.stages.table import fingerprinted_sections
 
 
 @pytest.fixture(scope="module")
@@ -33,19 +33,21 @@ def night_of(config_file, request, monkeypatch):
     def night_of(day: int, seed: int = 0) -> Night:
         config = load_config(config_file)
         changes = {"name": request.node.name, "model": config.model.model_copy(update={"seed": seed})}
-        return Night(config.model_copy(update=changes), date(2026, 3, day), Display(Console()))
+        return Night(
+            config.model_copy(update=changes), date(2026, 3, day), Display(Console()), fingerprinted_sections
+        )
 
     return night_of
 
 
 def registered(night: Night):
     model = SimpleNamespace(model_uri=f"runs:/{night.run.id}/model", model_id=None)
-    return night.registry.register(night.run, model, night.model_fingerprint, night.as_of, "user_id")
+    return night.registry.register(night.run, model, night.fingerprint("train"), night.as_of, "user_id")
 
 
 def promoted(night: Night) -> None:
     challenger, champion = registered(night), night.champion()
-    night.registry.crown(challenger)
+    night.registry.set_champion(challenger)
     night.registry.record(challenger, Decision(promote=True, reasons=("Better.",)), champion, forced=False)
 
 
@@ -100,11 +102,11 @@ def test_a_backfill_is_scored_by_the_champion_of_its_time(night_of):
     assert {day: model and model.number for day, model in found.items()} == {1: None, 3: 1, 7: 2, 9: 3}
 
 
-def test_a_challenger_crowned_just_before_a_crash_is_not_compared_with_itself(night_of):
+def test_a_challenger_promoted_just_before_a_crash_is_not_compared_with_itself(night_of):
     promoted(night_of(1))
     night = night_of(2)
-    night.registry.crown(registered(night))
-    assert opponent(night, night.challenger()).number == 1
+    night.registry.set_champion(registered(night))
+    assert night.champion_to_beat(night.challenger()).number == 1
 
 
 def test_going_back_to_an_earlier_config_needs_a_new_challenger(night_of):

@@ -13,7 +13,8 @@ from disco.data.gate_result import Check, GateResult
 from disco.data.preparation import LeftOut
 from disco.evaluation.promotion import decide
 from disco.evaluation.safety import Hold
-from disco_pipelines.report import render, uplift_figures
+from disco_pipelines.report.figures import uplift_figures
+from disco_pipelines.report.page import Report
 from tests.disco.evaluation.world import (
     PROFILE,
     TONIGHT,
@@ -54,7 +55,7 @@ def page_for(evaluation, config=None, **changes) -> str:
         "gate": GateResult(checks=()),
         "left_out": (),
     }
-    return render(**night | changes)
+    return Report(**night | changes).render()
 
 
 def words(page: str) -> str:

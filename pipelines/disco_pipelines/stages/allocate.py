@@ -1,0 +1,25 @@
+"""Spends the budget on the scored users, on Ray Data. A model on hold may only explore."""
+
+from pathlib import Path
+
+from disco.allocation.totals import Allocation
+from disco_pipelines.night.context import Line, Night
+from disco_pipelines.night.scoring_model import current_hold, usable_model
+
+
+def run(night: Night) -> Allocation | None:
+    model = usable_model(night)
+    on_hold = bool(current_hold(night, model))
+
+    def work(folder: Path, line: Line) -> Allocation:
+        from disco_pipelines.distributed.allocation_job import allocate
+
+        night.start_ray()
+        scores, target = night.folders["score"] / "scores", folder / "assignments"
+        treatment = night.registry.profile(model).treatment
+        given = allocate(scores, target, treatment, night.config, night.as_of, explore_only=on_hold)
+        line.result = f"expected spend {given.spend:,.0f} of {given.total:,.0f}"
+        line.result += ", on exploration alone" if on_hold else ""
+        return given
+
+    return night.cached("allocate", Allocation, work, model.source, on_hold) if night.config.budget else None
