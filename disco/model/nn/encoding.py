@@ -46,7 +46,7 @@ class ColumnEncoder:
 def _amounts(feature: Numeric, transform: Transform, numbers: np.ndarray) -> np.ndarray:
     """Within the trained range, and the median for a gap."""
     amounts = transform(np.clip(numbers, feature.quantiles[0], feature.quantiles[-1]))
-    np.putmask(amounts, np.isnan(amounts), transform(np.array(feature.quantile(0.5))))
+    amounts[np.isnan(amounts)] = transform(np.array(feature.quantile(0.5)))
     return amounts
 
 
