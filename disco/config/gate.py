@@ -11,6 +11,7 @@ ALLOWABLE_CHECKS = (
     "arm_shares",
     "balance",
     "drift",
+    "event_copies",
     "event_ids",
     "event_span",
     "leak",

@@ -1,7 +1,5 @@
 """How far tonight's users are from the rows that a model trained on, a feature at a time."""
 
-from itertools import pairwise
-
 import numpy as np
 import pandas as pd
 from pydantic import BaseModel
@@ -84,8 +82,11 @@ def follows_calendar(in_order_of_time: pd.Series) -> bool:
     return bool(np.mean(np.diff(codes) != 0) < by_chance / 3)
 
 
-def change_of_units(values: pd.Series, times: pd.Series) -> str | None:
-    """Finds a sudden change of scale within the training rows, as from dollars to cents."""
+def change_of_units(values: pd.Series, times: pd.Series, spread: int = 2) -> str | None:
+    """Finds a sudden change of scale within the training rows, as from dollars to cents.
+
+    The change may be spread over `spread` hundredths of the rows.
+    """
     usable = (values.notna() & (values != 0) & times.notna()).to_numpy()
     when = times.to_numpy()[usable]
     order = np.argsort(when)
@@ -95,8 +96,9 @@ def change_of_units(values: pd.Series, times: pd.Series) -> str | None:
     periods = np.split(sizes, np.unique(np.searchsorted(when, when[step::step])))
     varied = [period for period in periods if len(np.unique(period)) > MIN_VALUES_TO_NARROW]
     quartiles = [np.quantile(period, [0.25, 0.5, 0.75]) for period in varied]
-    # The period in which the units change holds both, so the one after it is compared too.
-    for before, after in (*pairwise(quartiles), *zip(quartiles, quartiles[2:], strict=False)):
+    for before, after in (
+        pair for lag in range(1, spread + 1) for pair in zip(quartiles, quartiles[lag:], strict=False)
+    ):
         if (after > MAX_JUMP * before).all() or (before > MAX_JUMP * after).all():
             return (
                 f"changes its units within the training rows: its usual size jumps from {before[1]:.4g} to "
@@ -117,6 +119,11 @@ def _filled_with_one_value(trained: Numeric | Categorical, known: pd.Series) -> 
         differed = 1 - trained.shares.get(value, 0) / (1 - trained.missing)
         varied, shown = len(trained.shares) > 1, repr(value)
     expected = differed * len(known)
+    zero_filled = value == 0 and trained.kind == "numeric" and trained.distinct > 2
+    if zero_filled and others and expected - others > max(MAX_LOST_VALUES * len(known), MIN_DIFFERING):
+        return (
+            f"is 0 for {1 - others / len(known):.0%} of users, against at most {1 - differed:.0%} in training"
+        )
     if not varied or expected < MIN_DIFFERING or others > MIN_REMAINING * expected:
         return None
     return f"is {shown} for {'nearly ' if others else ''}all users, but varied between users in training"

@@ -33,7 +33,8 @@ def time_fault(column: str | None, treatment: Treatment) -> str | None:
         alone = uncompared_offers(periods, arms)
     fault = (
         f"by column {column!r}, {', '.join(map(repr, alone))} never ran side by side with the control for "
-        f"{MIN_ROWS_PER_ARM} rows, so an effect cannot be told from a change over time."
+        f"{MIN_ROWS_PER_ARM} rows, so an effect cannot be told from a change over time. If the arms were "
+        "drawn together and logged apart, give the time of the draw."
     )
     return fault if alone else None
 

@@ -18,6 +18,7 @@ MAX_BINS = 2_000  # the search for change points takes time in the square of thi
 MIN_COVERAGE = 0.05  # of an arm's usual share; fewer rows are strays, such as tests before a launch
 MIN_ROWS_TO_CORRECT = 100  # effective rows; fewer are too noisy to overrule the logged propensities
 OTHER_DOSE = ""  # stands for the arm of a dose that is near no offer
+MAX_DOSE_SLICES, MIN_SLICE_ROWS = 30, 500
 
 # The columns of the counts that `find_periods` reads. A weight is 1 / propensity, or NaN if none is logged.
 HOUR, ARM, ROWS, WEIGHT, SQUARED_WEIGHT = "hour", "arm", "rows", "weight", "squared_weight"
@@ -77,6 +78,14 @@ def _periods(counts: pd.DataFrame, hours: int, within_days: bool) -> tuple[Perio
     cuts = change_points(by_bin)
     if not logged and not steady(by_bin, cuts):
         cuts = np.arange(len(bins))  # brief changes, such as every weekend's, may each be too small to find
+    if OTHER_DOSE in bins[ROWS]:  # doses can creep unseen within it, so the baseline gets short periods
+        slices = min(MAX_DOSE_SLICES, int(by_bin.sum()) // MIN_SLICE_ROWS)
+        cuts = np.union1d(
+            cuts,
+            np.searchsorted(
+                by_bin.sum(axis=1).cumsum(), np.linspace(0, by_bin.sum(), slices, False), "right"
+            ),
+        )
     if len(cuts) == 1:
         return ()
     rows, weight, squares = (

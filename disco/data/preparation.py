@@ -54,6 +54,8 @@ class Hole(BaseModel, frozen=True):
 
 class EventSummary(BaseModel, frozen=True):
     holes: tuple[Hole, ...]
+    dates_only: bool = False  # no event has a time of day
+    reloaded_days: tuple[int, ...] = ()  # every event of these days is there twice, or n times
     joined: int  # events whose id is in the exposures
     unjoined: int
     misspelt: int  # those of the unjoined whose id is another spelling of one in the exposures

@@ -72,5 +72,7 @@ def _lineups(treatment: Treatment) -> tuple[np.ndarray, np.ndarray]:
     """The distinct lineups, and each period's."""
     labels = _labels(treatment)
     ran = [[label in each.rows for label in labels] for each in treatment.periods] or [[True] * len(labels)]
+    if treatment.doses:  # the doses may differ between any two periods
+        return np.array(ran), np.arange(len(ran))
     distinct, of_period = np.unique(ran, axis=0, return_inverse=True)
     return distinct, of_period.ravel()

@@ -37,6 +37,13 @@ class Safety(Record):
         hold = self.hold if self.hold and self.hold.cause == "harm" else None
         return self.model_copy(update={"faults_accepted": True, "hold": hold})
 
+    def in_place_of(self, replaced: Self) -> Self:
+        """For a model that a rollback restores. Its own measurements may be older than the harm."""
+        if not (replaced.hold and replaced.hold.cause == "harm"):
+            return self
+        hold = replaced.hold.model_copy(update={"reason": "It replaces a champion whose list did harm."})
+        return self.model_copy(update={"as_of": replaced.as_of, "hold": hold})
+
 
 def review(
     safety: Safety, as_of: date, *, gain: Estimate, faults: tuple[str, ...] = (), gives_offers: bool = True

@@ -61,6 +61,8 @@ def _all_checks(
         yield from row_suites.check_events(tables["events"], config)
         yield event_coverage.check_event_ids(preparation.events)
         yield event_coverage.check_event_span(preparation.events, preparation)
+        if config.exposures.events and config.exposures.events.measure != "any":
+            yield event_coverage.check_event_copies(preparation.events)
     if profile := preparation.profile:  # there are rows to train on
         sample = _exposure_sample(exposures, preparation, config)
         yield from experiment_design.check_treatment(preparation, profile, config)

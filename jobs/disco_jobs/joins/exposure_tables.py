@@ -37,8 +37,8 @@ def logged(
     """Every exposure, with its outcome, its features, and the reason if it is left out."""
     section, rows, time = config.exposures, inputs.exposures, F.col(columns.TIME)
     window = section.outcome_window_days or 0
-    if events and section.events:
-        rows = timeline.with_event_outcomes(rows, events, section.events.measure, window)
+    if events and summary and section.events:
+        rows = timeline.with_event_outcomes(rows, events, section.events.measure, window, summary.dates_only)
     reasons = {
         Reason.LATER: time > today,
         Reason.OLD: time < today - (section.training_window_days or math.inf),

@@ -64,8 +64,13 @@ def with_snapshots(exposures: DataFrame, users: DataFrame, features: Sequence[st
     ).drop(_SNAPSHOT, _INSTANT, _IS_SNAPSHOT)
 
 
-def with_event_outcomes(exposures: DataFrame, events: DataFrame, measure: str, window: float) -> DataFrame:
-    """The outcome from the user's events at or after the exposure, and before its window closes."""
+def with_event_outcomes(
+    exposures: DataFrame, events: DataFrame, measure: str, window: float, dates_only: bool
+) -> DataFrame:
+    """The outcome from the user's events at or after the exposure, and before its window closes.
+
+    If events have only dates, the window opens at midnight, or it would miss what the offer did that day.
+    """
     # Decimals add up to the same total in any order.
     amounts = events.filter(F.col(KEY).isNotNull()).select(
         KEY, columns.TIME, F.col(columns.VALUE).try_cast("decimal(28, 9)").alias(columns.VALUE)
@@ -77,7 +82,7 @@ def with_event_outcomes(exposures: DataFrame, events: DataFrame, measure: str, w
     return (
         exposures.withColumn("disco_is_exposure", F.lit(True))
         .unionByName(amounts, allowMissingColumns=True)
-        .withColumn(_INSTANT, _instant())
+        .withColumn(_INSTANT, F.floor(columns.TIME) * MILLISECONDS_A_DAY if dates_only else _instant())
         .withColumn(columns.OUTCOME, F.signum(total) if measure == "any" else total)
         .filter("disco_is_exposure")
         .drop("disco_is_exposure", columns.VALUE, _INSTANT)

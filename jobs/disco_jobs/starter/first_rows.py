@@ -42,7 +42,7 @@ class Sample:
         return sorted(self.rows[name].dropna().unique())
 
     def is_date(self, name: str) -> bool:
-        stamped = re.search(r"(^|_)(at|on|date|time|timestamp|ts)$", suffix(name))
+        stamped = re.search(r"(^|_)(at|on|day|date|time|timestamp|ts)$", suffix(name))
         in_digits = stamped and self.numbers(name).min() >= 19_000_101
         return bool(in_digits or _matches(self._filled(name), parsing.DATE_LIKE).mean() >= 0.5)
 

@@ -12,7 +12,9 @@ from disco.errors import ConfigError
 from disco_jobs.starter.first_rows import Sample
 
 FEW_VALUES = 6
-USER_ID = r"(user|customer|member|account|client|buyer|player|subscriber)_?(uu)?id|user|customer|uid"
+USER_ID = (
+    r"(user|customer|member|account|client|buyer|player|subscriber)_?(uuid|id|no|number)|user|customer|uid"
+)
 TREATMENT = r"treatment|treated|arm|variant|coupon|offer"
 CONTROL = r"control|none|no(_.*)?|holdout|0|false"
 OUTCOME = (
@@ -22,7 +24,9 @@ OUTCOME = (
 PROPENSITY = r"propensity(_score)?|p|prob|probability"
 ELIGIBLE = r"(is_)?eligible"
 ANY_TIME = r"time|timestamp|ts|date|day|dt|ds"
-EXPOSURE_TIME = rf"{ANY_TIME}|at|as_of|(assigned|assignment|exposed|exposure|sent|offered)_(at|on|date|time)"
+EXPOSURE_TIME = (
+    rf"{ANY_TIME}|at|as_of|(assigned|assignment|exposed|exposure|sen[dt]|offered)_(at|on|day|date|time)"
+)
 SNAPSHOT_TIME = rf"{ANY_TIME}|as_of(_date)?|snapshot(_.*)?|valid_from"
 EVENT_TIME = rf"{ANY_TIME}|(order(ed)?|event|purchased?|visit(ed)?|created)_(at|on|date|time)"
 # Words in a table's name.

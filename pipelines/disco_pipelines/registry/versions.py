@@ -111,10 +111,13 @@ class Registry:
         if not champion or not previous:
             raise DiscoError(f"{self.name!r} has no earlier champion to restore.")
         reason = f"Version {champion.number} was promoted, and then rolled back to version {previous.number}."
+        if champion.safety and champion.safety.hold:
+            own = previous.safety or Safety(as_of=previous.as_of)
+            self.store_safety(previous, own.in_place_of(champion.safety))
         self.restart_age(previous, today)
         self.client.set_registered_model_alias(self.name, CHAMPION, str(previous.number))
         self._tag(champion, reasons=reason, decision="rolled back")
-        return champion, previous
+        return champion, self.champion() or previous
 
     def other_outcome(self, version: Version) -> dict[str, Any]:
         """The settings of the version's outcome that differ from the config's."""

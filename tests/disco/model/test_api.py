@@ -186,3 +186,9 @@ def test_limits_that_are_infinite_survive_saving(fit, users, tmp_path):
     frame = users(5_000).assign(y=lambda rows: 5.0 + (rows.index < 2))
     fit(frame, max_steps=1).save(tmp_path)
     assert DiscoModel.load(tmp_path).predictor.family.limits == (-np.inf, np.inf)
+
+
+def test_float32_features_with_gaps_score_as_float64_ones_do(retention):
+    world, model = retention
+    narrow = world.frame.astype({"rating": "float32", "spend": "float32"})
+    assert np.allclose(model.uplift(narrow), model.uplift(world.frame), atol=1e-4)

@@ -102,9 +102,56 @@ def test_other_spellings_are_told_from_other_customers(spark):
 
     def summary(events):
         ids = spark.createDataFrame([(key,) for key in misspelt.values()], "disco_key string")
-        rows = spark.createDataFrame([(key, 1.0) for key in events], "disco_key string, disco_time double")
+        rows = spark.createDataFrame(
+            [(key, 1.0, 1.0) for key in events], ["disco_key", "disco_time", "disco_value"]
+        )
         return summarise_events(rows, ids, 2)
 
     found = summary([*misspelt, *others, "7"])
     assert (found.joined, found.misspelt, found.unjoined) == (1, 8, 12)
     assert "none of the 4 events" in check_event_ids(summary(others)).message
+
+
+def orders_and_exposures():
+    """Ten weeks of both. Orders have times of day and amounts."""
+    random, rows = np.random.default_rng(0), experiment(3_000)
+    rows["at"] = day("01-15 10:30") + pd.to_timedelta(random.integers(0, 68, len(rows)), "D")
+    when = day("01-10") + pd.to_timedelta(random.uniform(0, 80, 40_000), "D").round("s")
+    amount = random.lognormal(3, 0.4, len(when)).round(2)
+    return pd.DataFrame(
+        {"user_id": random.choice(rows.user_id, len(when)), "at": when, "amount": amount}
+    ), rows
+
+
+def revenue_night(night, orders, rows):
+    events = orders, {"time": "at", "measure": "sum", "value": "amount"}
+    return night(rows, None, events, time="at", outcome_window_days=7)
+
+
+def test_days_of_new_ids_or_of_zero_amounts_are_holes(night):
+    orders, rows = orders_and_exposures()
+    orders.loc[orders["at"].between(day("02-01"), day("02-11")), "amount"] = 0
+    orders.loc[orders["at"] >= day("03-10"), "user_id"] += "-migrated"
+    prepared = revenue_night(night, orders, rows)
+    assert prepared.failed == {"event_span"}
+    for dates in ("from 2026-02-01 to 2026-02-10", "from 2026-03-10 to 2026-03-30"):
+        assert dates in prepared.message("event_span")
+
+
+def test_a_file_loaded_twice_and_a_change_to_cents_are_refused(night):
+    orders, rows = orders_and_exposures()
+    orders.loc[orders["at"] >= day("03-01"), "amount"] *= 100
+    prepared = revenue_night(night, pd.concat([orders, orders[orders["at"] < day("02-01")]]), rows)
+    assert prepared.failed == {"event_copies", "drift:retained"}
+    assert "every event of 2026-01-31 repeats" in prepared.message("event_copies")
+
+
+def test_an_event_with_only_a_date_counts_on_the_day_of_the_exposure(night):
+    orders, rows = orders_and_exposures()
+    orders["at"] = orders["at"].dt.floor("D")
+    prepared = revenue_night(night, orders, rows)
+    pairs = rows.merge(orders, on="user_id", suffixes=("", "_order"))
+    days = (pairs["at_order"] - pairs["at"].dt.floor("D")).dt.days
+    expected = pairs.amount.where(days.between(0, 6), 0).groupby(pairs.user_id).sum()
+    assert prepared.failed == set()
+    assert prepared.by_user("exposures").outcome.to_dict() == pytest.approx(expected.to_dict())

@@ -64,6 +64,16 @@ def test_each_rollback_goes_one_champion_further_back_past_challengers_that_lost
     assert not night_of(4).challenger().decision.promote
 
 
+@pytest.mark.parametrize(("cause", "still_held"), [("harm", True), ("failed checks", False)])
+def test_a_rollback_does_not_escape_a_hold_for_harm(night_of, cause, still_held):
+    promoted(night_of(1))
+    promoted(night_of(2))
+    registry, hold = night_of(3).registry, Hold(since=date(2026, 3, 3), cause=cause, reason="Measured.")
+    registry.store_safety(registry.champion(), Safety(as_of=hold.since, hold=hold))
+    _, restored = registry.roll_back(date(2026, 3, 4))
+    assert (restored.number, bool(restored.safety.hold)) == (1, still_held)
+
+
 @pytest.mark.parametrize("rolled_back_on", [date(2026, 3, 21), today()])
 def test_a_rollback_starts_the_champions_age_again(night_of, rolled_back_on):
     promoted(night_of(1))

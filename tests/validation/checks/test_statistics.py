@@ -144,3 +144,11 @@ def test_a_change_of_units_is_told_from_growth_and_seasons(scale, found):
     days = random.integers(0, 180, ROWS)
     spend = random.lognormal(3, 1.5, ROWS) * (random.random(ROWS) < 0.6) * scale(days)
     assert bool(change_of_units(pd.Series(spend), pd.Series(days))) == found
+
+
+@pytest.mark.parametrize(("filled", "refused"), [(0.8, True), (0.2, False)])
+def test_a_count_that_is_zero_for_most_users_tonight_is_refused(filled, refused):
+    before, after = np.random.default_rng(0).poisson(3.0, (2, ROWS)).astype(float)
+    after[: int(filled * ROWS)] = 0
+    broken = measure_drift(describe_numbers("x", before), pd.Series(after), calendar=False).broken
+    assert "is 0 for 81% of users" in broken if refused else broken is None

@@ -36,6 +36,12 @@ def check_event_span(events: EventSummary, preparation: Preparation) -> Check:
     return verdict("event_span", "The events cover every outcome window.", fault, "events", stops=None)
 
 
+def check_event_copies(events: EventSummary) -> Check:
+    days = events.reloaded_days
+    fault = f"a file seems to be loaded twice: every event of {_day(days[-1])} repeats." if days else None
+    return verdict("event_copies", "No day's events were loaded twice.", fault, "events")
+
+
 def _in_words(hole: Hole) -> str:
     last = _day(hole.end - 1)
     return f"up to {last}" if hole.start is None else f"from {_day(hole.start)} to {last}"

@@ -34,11 +34,14 @@ def compare_users(
 
 
 def check_units(sample: pd.DataFrame, profile: Profile) -> Iterator[Check]:
-    for feature in profile.features:
-        if isinstance(feature, Numeric) and (
-            fault := change_of_units(sample[feature.name], sample[columns.TIME])
-        ):
-            yield _fault("exposures", feature.name, fault, "training")
+    times, numeric = (
+        sample[columns.TIME],
+        [each.name for each in profile.features if isinstance(each, Numeric)],
+    )
+    faults = {name: change_of_units(sample[name], times) for name in numeric}
+    # An outcome that is summed over a window changes its units gradually.
+    faults[profile.outcome.name] = change_of_units(sample[columns.OUTCOME], times, spread=12)
+    return (_fault("exposures", name, fault, "training") for name, fault in faults.items() if fault)
 
 
 def _measure(

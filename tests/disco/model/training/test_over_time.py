@@ -70,3 +70,10 @@ def test_before_and_after_is_refused(fit, users, random):
     frame = log(random, users, 20, lambda day: (1, 0) if day < 10 else (0, 1), lambda rows: 0.3)
     with pytest.raises(DataError, match="'1' never ran side by side with the control"):
         fit(frame, time="at")
+
+
+def test_a_dose_that_creeps_up_with_the_season_has_no_effect(fit, users, random):
+    frame = users(30_000).assign(day=random.integers(60, size=30_000))
+    frame["t"] = (random.random(len(frame)) < 0.7) * (1 + frame["day"] / 10 + 3 * random.random(len(frame)))
+    frame["y"] = frame["day"] / 2 + 8 * random.normal(size=len(frame))
+    assert fit(frame, time="day", offers={"small": 3, "large": 8}).uplift(frame).mean().abs().max() < 0.7
