@@ -72,6 +72,11 @@ class Outcome(BaseModel, frozen=True):
     # The range of all training rows but FREAK_ROWS at each end. Older models were trained without it.
     usual_range: tuple[float, float] | None = None
 
+    def widen(self, low: float, high: float) -> tuple[float, float]:
+        """Limits that at most FREAK_ROWS pass. Capping a value that recurs would bias the mean."""
+        lowest, highest = self.usual_range or (low, high)
+        return min(low, lowest), max(high, highest)
+
     def rarity(self, common_rate: float) -> float:
         """How many times more rows it takes to see an event than at `common_rate`; at least 1."""
         rate = min(self.zeros, 1 - self.zeros) if self.binary else 1 - self.zeros

@@ -2,22 +2,14 @@
 
 from typing import Literal, Self
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
 from torch.special import ndtri
 
 from disco.data.profile import Outcome
-from disco.model.outcomes.family import (
-    TINY,
-    Family,
-    Forecast,
-    LatentScore,
-    Normal,
-    Parameters,
-    logit_of_nonzero,
-    ndtr,
-    nonzero_loss,
-)
+from disco.model.outcomes.family import TINY, Family, Forecast, LatentScore, Normal, Parameters, ndtr
 
 
 class Binary(Family, frozen=True):
@@ -27,10 +19,16 @@ class Binary(Family, frozen=True):
 
     @classmethod
     def of(cls, outcome: Outcome) -> Self | None:
-        return cls(base_logit=logit_of_nonzero(outcome)) if outcome.binary else None
+        return cls.of_nonzero(outcome) if outcome.binary else None
+
+    @classmethod
+    def of_nonzero(cls, outcome: Outcome) -> Self:
+        """For whether any outcome is above zero."""
+        return cls(base_logit=float(np.log((1 - outcome.zeros + TINY) / (outcome.zeros + TINY))))
 
     def loss(self, parameters: Parameters, y: Tensor) -> Tensor:
-        return nonzero_loss(self.base_logit + parameters.logit, y)
+        logit = self.base_logit + parameters.logit
+        return binary_cross_entropy_with_logits(logit, (y > 0).float().expand_as(logit), reduction="none")
 
     def forecast(self, parameters: Parameters) -> Forecast:
         chance = self.unlink(parameters.logit)

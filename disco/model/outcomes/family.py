@@ -1,4 +1,4 @@
-"""The interface of an outcome family, and the formulas that the families share.
+"""The interface of an outcome family.
 
 Every family is a Gaussian copula: the outcome is a rising function of one standard normal latent score,
 which is part trait and part luck. Evidence moves the score, and the family maps it to outcomes.
@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from pydantic import BaseModel
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 from torch.special import log_ndtr
 
 from disco.data.profile import Outcome
@@ -55,9 +54,8 @@ class LatentScore(NamedTuple):
     def loss(self, belief: Normal) -> Tensor:
         """The negative log-likelihood, up to a constant."""
         distance = (self.edge - belief.mean) / belief.deviation
-        return torch.where(
-            self.side == 0, _normal_loss(distance, belief.deviation.log()), -log_ndtr(-self.side * distance)
-        )
+        exact = 0.5 * distance**2 + belief.deviation.log()
+        return torch.where(self.side == 0, exact, -log_ndtr(-self.side * distance))
 
 
 class Family(BaseModel, ABC, frozen=True, ser_json_inf_nan="strings"):
@@ -126,36 +124,3 @@ class Family(BaseModel, ABC, frozen=True, ser_json_inf_nan="strings"):
 def ndtr(score: Tensor) -> Tensor:
     """The normal distribution function. In float32, torch's own rounds to zero from about -5.5."""
     return torch.erfc(score * -(0.5**0.5)) / 2
-
-
-def winsorising_limits(low: float, high: float, outcome: Outcome) -> tuple[float, float]:
-    """Limits that at most FREAK_ROWS pass. Capping a value that recurs would bias the mean."""
-    lowest, highest = outcome.usual_range or (low, high)
-    return min(low, lowest), max(high, highest)
-
-
-def logit_of_nonzero(outcome: Outcome) -> float:
-    return float(np.log((1 - outcome.zeros + TINY) / (outcome.zeros + TINY)))
-
-
-def floored_log_spread(parameters: Parameters) -> Tensor:
-    """Softly floored, so that an outcome with no noise cannot send the likelihood to infinity."""
-    return softplus(parameters.log_spread + 4) - 4
-
-
-def nonzero_loss(logit: Tensor, y: Tensor) -> Tensor:
-    return binary_cross_entropy_with_logits(logit, (y > 0).float().expand_as(logit), reduction="none")
-
-
-def gaussian_loss(parameters: Parameters, y: Tensor) -> Tensor:
-    log_spread = floored_log_spread(parameters)
-    return _normal_loss((y - parameters.location) * torch.exp(-log_spread), log_spread)
-
-
-def _normal_loss(distance: Tensor, log_spread: Tensor) -> Tensor:
-    return 0.5 * distance**2 + log_spread
-
-
-def scaled_error(error: Tensor, spread: Tensor) -> Tensor:
-    """Has the normal likelihood's minimum, but a gradient that does not shrink as the spread grows."""
-    return 0.5 * (error**2 / spread + spread)

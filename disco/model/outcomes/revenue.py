@@ -8,21 +8,9 @@ from torch import Tensor
 from torch.special import ndtri
 
 from disco.data.profile import Outcome
-from disco.model.outcomes.family import (
-    TINY,
-    Family,
-    Forecast,
-    LatentScore,
-    Normal,
-    Parameters,
-    floored_log_spread,
-    gaussian_loss,
-    logit_of_nonzero,
-    ndtr,
-    nonzero_loss,
-    scaled_error,
-    winsorising_limits,
-)
+from disco.model.outcomes.binary import Binary
+from disco.model.outcomes.continuous import Continuous, scaled_error, soft_log_spread
+from disco.model.outcomes.family import TINY, Family, Forecast, LatentScore, Normal, Parameters, ndtr
 
 MIN_ZEROS = 0.2
 MAX_SCORE = 4.5  # a rarer order than this many deviations may be winsorised
@@ -30,9 +18,8 @@ MAX_SCORE = 4.5  # a rarer order than this many deviations may be winsorised
 
 class Revenue(Family, frozen=True):
     kind: Literal["revenue"] = "revenue"
-    base_logit: float
-    centre: float  # of the log of a positive outcome, like `unit`
-    unit: float
+    buys: Binary
+    log_order: Continuous
     bounds = (TINY**2, np.inf)
 
     @classmethod
@@ -42,46 +29,39 @@ class Revenue(Family, frozen=True):
         logs = outcome.log_positives
         # From quantiles, because one huge order would move a standard deviation.
         median, high = logs.quantile(0.5), logs.quantile(0.975)
-        limits = winsorising_limits(0, float(np.exp(median + (high - median) * MAX_SCORE / 1.96)), outcome)
-        return cls(
-            limits=limits,
-            base_logit=logit_of_nonzero(outcome),
-            centre=logs.mean,
-            unit=max(logs.deviation, 0.01),
-        )
+        limits = outcome.widen(0, float(np.exp(median + (high - median) * MAX_SCORE / 1.96)))
+        log_order = Continuous(centre=logs.mean, unit=max(logs.deviation, 0.01))
+        return cls(limits=limits, buys=Binary.of_nonzero(outcome), log_order=log_order)
 
     def loss(self, parameters: Parameters, y: Tensor) -> Tensor:
-        amount = gaussian_loss(
-            parameters, (y.log().masked_fill(y <= 0, self.centre) - self.centre) / self.unit
-        )
-        return nonzero_loss(self.base_logit + parameters.logit, y) + amount * (y > 0)
+        amount = self.log_order.loss(parameters, y.log().masked_fill(y <= 0, self.log_order.centre))
+        return self.buys.loss(parameters, y) + amount * (y > 0)
 
     def mean_loss(self, parameters: Parameters, y: Tensor) -> Tensor:
         # The gamma deviance fits the mean order. The second term keeps the spread around it.
-        log_mean, spread = self._order(parameters)
-        excess = y.log().masked_fill(y <= 0, self.centre) - log_mean
-        deviance = (excess.exp() - excess - 1) / self.unit**2
-        amount = deviance + scaled_error((excess + spread**2 / 2).detach() / self.unit, spread / self.unit)
-        return nonzero_loss(self.base_logit + parameters.logit, y) + amount * (y > 0)
+        (log_mean, spread), unit = self._order(parameters), self.log_order.unit
+        excess = y.log().masked_fill(y <= 0, self.log_order.centre) - log_mean
+        deviance = (excess.exp() - excess - 1) / unit**2
+        amount = deviance + scaled_error((excess + spread**2 / 2).detach() / unit, spread / unit)
+        return self.buys.loss(parameters, y) + amount * (y > 0)
 
     def noise(self, forecast: Forecast) -> Tensor:
         return forecast.mean / forecast.chance.sqrt()
 
     def forecast(self, parameters: Parameters) -> Forecast:
-        chance = torch.sigmoid(self.base_logit + parameters.logit).clamp(TINY, 1 - TINY)
-        log_mean, spread = self._order(parameters)
+        chance, (log_mean, spread) = self.buys.unlink(parameters.logit), self._order(parameters)
         return Forecast(chance * log_mean.exp().clamp_max(self.limits[1]), spread, chance)
 
     def _order(self, parameters: Parameters) -> tuple[Tensor, Tensor]:
         """The log of the mean positive outcome, and the deviation of its log."""
-        spread = self.unit * floored_log_spread(parameters).clamp_max(0.5).exp()
-        return self.centre + self.unit * parameters.location + spread**2 / 2, spread
+        spread = self.log_order.unit * soft_log_spread(parameters).clamp_max(0.5).exp()
+        return self.log_order.unlink(parameters.location) + spread**2 / 2, spread
 
     def link(self, mean: Tensor) -> Tensor:
-        return mean.clamp_min(self.bounds[0]).log() - self.centre
+        return mean.clamp_min(self.bounds[0]).log() - self.log_order.centre
 
     def unlink(self, linked: Tensor) -> Tensor:
-        return torch.exp(self.centre + linked).clamp(self.bounds[0], self.limits[1])
+        return torch.exp(self.log_order.centre + linked).clamp(self.bounds[0], self.limits[1])
 
     def link_derivative(self, mean: Tensor) -> Tensor:
         return mean
