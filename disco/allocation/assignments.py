@@ -25,7 +25,7 @@ TALLIED = ("arm", "expected_gain", "expected_cost", "explored", "eligible")
 class Assigner:
     budget: Budget
     price_list: PriceList
-    doses: dict[str, np.ndarray]  # for each numeric treatment column, its value in each arm of the price_list
+    doses: dict[str, np.ndarray]  # for each numeric treatment column, its value in each arm on offer
     salt: int
     suffixes: dict[str, str]  # of the columns of `scores`, by arm
 

@@ -30,7 +30,7 @@ NEGLIGIBLE = 1e-5  # of the budget: not worth another pass
 
 @dataclass(frozen=True)
 class Candidates:
-    """A batch of users. Columns follow the price_list's arms."""
+    """A batch of users. Columns follow the price list's arms."""
 
     user_hash: np.ndarray  # uint64
     eligible: np.ndarray

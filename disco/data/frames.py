@@ -10,7 +10,8 @@ import pandas as pd
 from disco import limits
 from disco.data import columns
 from disco.data.doses import nearest_offer
-from disco.data.faults import control_fault, outcome_fault, small_arm_fault, time_fault
+from disco.data.duplicate_rows import twin_sets
+from disco.data.experiment_faults import control_fault, outcome_fault, small_arm_fault, time_fault
 from disco.data.labels import Label, as_labels, as_numbers, label_of, require_columns
 from disco.data.periods import OTHER_DOSE, count_by_hour, find_periods
 from disco.data.profile import (
@@ -20,7 +21,6 @@ from disco.data.profile import (
     describe_outcome,
     describe_treatment,
 )
-from disco.data.twins import twin_sets
 from disco.errors import ConfigError, DataError
 
 Dose = float | Sequence[float]

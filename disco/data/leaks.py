@@ -10,10 +10,10 @@ COPY_OF_BINARY, COPY_OF_CONTINUOUS = 0.95, 0.995
 MIN_EVENTS = 20
 # How often a leak may be wrong about an event, as a fraction of the rate in the other rows. A flag
 # such as last week's retention can honestly be right 99 times in 100, so it is held to less.
-MISSES_OF_AMOUNT, MISSES_OF_FLAG = 0.015, 0.003
+AMOUNT_ERROR_RATE, FLAG_ERROR_RATE = 0.015, 0.003
 FLAG_VALUES = 10
 # There must be enough rows to tell the feature from one that is wrong this often.
-HONEST_MISSES, SIGNIFICANCE = 0.1, 0.01
+HONEST_ERROR_RATE, SIGNIFICANCE = 0.1, 0.01
 
 
 def leak(feature: pd.Series, outcome: pd.Series) -> str | None:
@@ -52,16 +52,16 @@ def _filled_only_by_events(codes: np.ndarray, event: np.ndarray) -> str | None:
     """
     without_event = np.bincount(codes[~event], minlength=2)
     default = 1 + without_event[1:].argmax()
-    common = without_event[default] > MISSES_OF_AMOUNT * without_event.sum()
+    common = without_event[default] > AMOUNT_ERROR_RATE * without_event.sum()
     filled = (codes != 0) & ((codes != default) | ~common)
     rows, hits = int(filled.sum()), int(event[filled].sum())
     if rows == len(event) or hits <= event.sum() / 2:
         return None
-    allowed = MISSES_OF_AMOUNT if len(np.unique(codes[filled])) > FLAG_VALUES else MISSES_OF_FLAG
+    allowed = AMOUNT_ERROR_RATE if len(np.unique(codes[filled])) > FLAG_VALUES else FLAG_ERROR_RATE
     misses = rows - hits
     if (
         misses >= allowed * rows * np.mean(~event[~filled])
-        or bdtr(misses, rows, HONEST_MISSES) > SIGNIFICANCE
+        or bdtr(misses, rows, HONEST_ERROR_RATE) > SIGNIFICANCE
     ):
         return None
     return (

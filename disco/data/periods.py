@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from disco.data.change_points import change_points, steady
+from disco.data.share_changes import change_points, steady
 from disco.limits import MIN_ROWS_PER_ARM
 
 HOURS_A_DAY = 24
@@ -29,9 +29,7 @@ class Period(BaseModel, frozen=True):
 
     start: float  # in days
     rows: dict[str, int]  # of each arm that ran side by side; empty when there was no contrast
-    factors: dict[
-        str, float
-    ]  # each one's share over its usual share; with logged propensities, what they miss
+    factors: dict[str, float]  # divide those arms' weights: the (weighted) share here over the usual one
     importance: float  # from 0 to 1: what a row counts for, beside one from a period with the usual shares
 
 
@@ -72,13 +70,13 @@ def uncompared_offers(periods: Sequence[Period], arms: Sequence[str]) -> tuple[s
 def _periods(counts: pd.DataFrame, hours: int, within_days: bool) -> tuple[Period, ...]:
     """From bins of so many hours."""
     starts, place = np.unique(counts[HOUR] // hours * hours, return_inverse=True)
-    merged = -(-len(starts) // MAX_BINS)
-    bins = counts.groupby([place // merged, ARM])[[ROWS, WEIGHT, SQUARED_WEIGHT]].sum().unstack(fill_value=0)
+    per_bin = -(-len(starts) // MAX_BINS)
+    bins = counts.groupby([place // per_bin, ARM])[[ROWS, WEIGHT, SQUARED_WEIGHT]].sum().unstack(fill_value=0)
     by_bin, logged = bins[ROWS].to_numpy(float), counts[WEIGHT].any()
     cuts = change_points(by_bin)
     if not logged and not steady(by_bin, cuts):
         cuts = np.arange(len(bins))  # brief changes, such as every weekend's, may each be too small to find
-    if OTHER_DOSE in bins[ROWS]:  # doses can creep unseen within it, so the baseline gets short periods
+    if OTHER_DOSE in bins[ROWS]:  # these doses share a label, which hides their drift: force short periods
         slices = min(MAX_DOSE_SLICES, int(by_bin.sum()) // MIN_SLICE_ROWS)
         cuts = np.union1d(
             cuts,
@@ -94,7 +92,7 @@ def _periods(counts: pd.DataFrame, hours: int, within_days: bool) -> tuple[Perio
     size = rows.sum(axis=1, keepdims=True)
     mass = weight if logged else rows
     ran = (mass > 0) & (mass / size >= MIN_COVERAGE * mass.sum(axis=0) / size.sum())
-    if within_days or merged > 1:
+    if within_days or per_bin > 1:
         ran[_switches(ran, np.diff(cuts, append=len(bins)))] = False
     ran &= ran.sum(axis=1, keepdims=True) > 1
     usual = (mass * ran).sum(axis=0) / (size * ran).sum(axis=0).clip(1)
@@ -105,7 +103,7 @@ def _periods(counts: pd.DataFrame, hours: int, within_days: bool) -> tuple[Perio
     arms = bins[ROWS].columns
     return tuple(
         Period(
-            start=starts[cut * merged] / HOURS_A_DAY,
+            start=starts[cut * per_bin] / HOURS_A_DAY,
             rows=dict(zip(arms[ran[period]], rows[period, ran[period]], strict=True)),
             factors=dict(zip(arms[ran[period]], factors[period, ran[period]], strict=True)),
             importance=importance[period] if ran[period].any() else 1,
@@ -116,7 +114,8 @@ def _periods(counts: pd.DataFrame, hours: int, within_days: bool) -> tuple[Perio
 
 def _switches(ran: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """The periods that are just the moment at which one arm stopped and another started."""
-    stopped, started = (ran[:-2] & ~ran[2:]).any(axis=1), (~ran[:-2] & ran[2:]).any(axis=1)
+    before, during, after = ran[:-2], ran[1:-1], ran[2:]
+    stopped, started = (before & during & ~after).any(axis=1), (~before & during & after).any(axis=1)
     return np.flatnonzero((lengths[1:-1] <= 2) & stopped & started) + 1
 
 

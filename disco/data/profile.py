@@ -15,7 +15,7 @@ from disco.limits import DOSE_MARGIN
 SAMPLE_ROWS = 100_000
 QUANTILE_LEVELS = (0, 0.001, *(step / 100 for step in range(1, 100)), 0.999, 1)
 KEPT_LEVELS = 1_000
-FREAK_ROWS = 3  # capping no more rows than this moves a mean by under two of its standard errors
+MAX_CAPPED_ROWS = 3  # capping no more rows than this moves a mean by under two of its standard errors
 
 
 class Numeric(BaseModel, frozen=True):
@@ -69,11 +69,11 @@ class Outcome(BaseModel, frozen=True):
     zeros: float  # a share of the rows
     values: Numeric
     log_positives: Numeric
-    # The range of all training rows but FREAK_ROWS at each end. Older models were trained without it.
+    # The range of all training rows but MAX_CAPPED_ROWS at each end. Older models were trained without it.
     usual_range: tuple[float, float] | None = None
 
     def widen(self, low: float, high: float) -> tuple[float, float]:
-        """Limits that at most FREAK_ROWS pass. Capping a value that recurs would bias the mean."""
+        """Limits that at most MAX_CAPPED_ROWS pass. Capping a value that recurs would bias the mean."""
         lowest, highest = self.usual_range or (low, high)
         return min(low, lowest), max(high, highest)
 
@@ -144,9 +144,9 @@ def describe_outcome(
     zeros: float,
     tails: np.ndarray | None = None,
 ) -> Outcome:
-    """`tails` holds all rows' FREAK_ROWS + 1 lowest and highest values, if `sample` does not."""
+    """`tails` holds all rows' MAX_CAPPED_ROWS + 1 lowest and highest values, if `sample` does not."""
     ordered = np.sort(sample if tails is None else tails)
-    freaks = min(FREAK_ROWS, (len(ordered) - 1) // 2)
+    freaks = min(MAX_CAPPED_ROWS, (len(ordered) - 1) // 2)
     return Outcome(
         name=name,
         lowest=lowest,

@@ -55,7 +55,7 @@ class PolicyAssessor:
             size=replicates(sums["spend"], present) / replicates(sums["rows"], present)[:, None],
         )
         best = int(np.nanargmax([effect.value for effect in measured]))
-        bar = ndtri(1 - 0.025 / len(measured)) * measured[best].error
+        bonferroni_margin = ndtri(1 - 0.025 / len(measured)) * measured[best].error
         costs = self.price_list.costs(means[self.positions])
         full_spend = gains.size[0].sum()
         spends = SPENDS * (max(full_spend, costs[best + 1]) or 1)
@@ -80,7 +80,7 @@ class PolicyAssessor:
             best_offer=self.price_list.arms[best + 1],
             best_offer_spend=costs[best + 1],
             best_offer_gain=measured[best],
-            best_offer_helps=bool(measured[best].low > 0 and measured[best].value > bar),
+            best_offer_helps=bool(measured[best].low > 0 and measured[best].value > bonferroni_margin),
             full_spend=full_spend,
         )
 

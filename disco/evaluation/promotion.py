@@ -1,8 +1,8 @@
 """Whether tonight's model replaces the champion."""
 
 from disco.config.decisions import Promotion
+from disco.evaluation.holds import Hold
 from disco.evaluation.records import Decision, Evaluation
-from disco.evaluation.safety import Hold
 from disco.metrics.estimate import Estimate
 
 

@@ -168,7 +168,7 @@ class Gains:
         """The gains of moves among several offers, each of which was measured against the control."""
         controls = np.max([each.seen[:, 0] for each in offers], axis=0)
         return cls(
-            gain=np.sum([each.gain for each in offers], axis=0),
+            gain=np.nansum([each.gain for each in offers], axis=0),  # an offer without rows must hide no harm
             size=size,
             predicted=np.nansum([each.predicted for each in offers], axis=0),
             variance=np.nansum([each.variance for each in offers], axis=0),

@@ -13,7 +13,13 @@ from disco.data.drift import follows_calendar
 from disco.data.labels import label_of
 from disco.data.periods import Period, uncompared_offers
 from disco.data.preparation import Reason
-from disco.data.profile import FREAK_ROWS, Profile, describe_features, describe_outcome, describe_treatment
+from disco.data.profile import (
+    MAX_CAPPED_ROWS,
+    Profile,
+    describe_features,
+    describe_outcome,
+    describe_treatment,
+)
 from disco.data.spark_text import in_sample
 from disco.errors import DataError
 from disco.limits import MAX_ARMS, MIN_ROWS_PER_ARM
@@ -85,7 +91,7 @@ def describe_training(
         F.every(outcome.isin(0, 1)).alias("binary"),
         F.count_if(outcome == 0).alias("zeros"),
         F.concat(
-            F.min_by(outcome, outcome, FREAK_ROWS + 1), F.max_by(outcome, outcome, FREAK_ROWS + 1)
+            F.min_by(outcome, outcome, MAX_CAPPED_ROWS + 1), F.max_by(outcome, outcome, MAX_CAPPED_ROWS + 1)
         ).alias("tails"),
     ).collect()
     if exact.lowest is None or not np.isfinite(exact.lowest):

@@ -21,13 +21,13 @@ def run_night(night: Night) -> None:
     if _call(night, "publish", "stored_result"):
         night.reporter.say("This night is already published, and its input and config are unchanged.")
         return run_stage(night, "publish")
-    # Of the stages that may fail, only the last is asked for: it runs the others if it is not yet done.
+    # Ask for promote alone: it runs train and evaluate, unless its decision is already stored.
     needed = {name for stage in TABLE for name in stage.needs}
-    for stage in (stage for stage in TABLE if not (stage.may_fail and stage.name in needed)):
+    for stage in (stage for stage in TABLE if not (stage.makes_challenger and stage.name in needed)):
         try:
             _require(night, stage.name)
         except Exception:
-            if not (stage.may_fail and night.champion() and training_failure(night)):
+            if not (stage.makes_challenger and night.champion() and training_failure(night)):
                 raise
             traceback.print_exc()
     return run_stage(night, "publish")

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from disco.data.doses import nearest_offer
+from disco.data.duplicate_rows import twin_sets
 from disco.data.labels import label_of
 from disco.data.profile import describe_features
-from disco.data.twins import twin_sets
 from disco.errors import DataError
 from disco.limits import MAX_ARMS
 from tests.jobs.nights import assert_same_tables, experiment

@@ -14,6 +14,7 @@ from disco.model.outcomes.family import TINY, Family, Forecast, LatentScore, Nor
 
 class Binary(Family, frozen=True):
     kind: Literal["binary"] = "binary"
+    limits: tuple[float, float] = (0, 1)
     base_logit: float
     bounds = (TINY, 1 - TINY)
 

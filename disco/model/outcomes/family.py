@@ -21,9 +21,9 @@ TINY = 1e-6
 class Parameters(NamedTuple):
     """ActionNet's standardised description of Y(t) given x. Each part is (members, rows)."""
 
-    location: Tensor
-    log_spread: Tensor
-    logit: Tensor
+    location: Tensor  # for the mean of an amount, on the family's link scale
+    log_spread: Tensor  # for its spread
+    logit: Tensor  # for the chance that it is above zero; a family may ignore any of the three
 
 
 class Forecast(NamedTuple):
@@ -61,8 +61,8 @@ class LatentScore(NamedTuple):
 class Family(BaseModel, ABC, frozen=True, ser_json_inf_nan="strings"):
     """Its fields are saved with the model."""
 
-    kind: str
-    limits: tuple[float, float] = (0, 1)  # at which outcomes are winsorised
+    kind: str  # a subclass narrows this to a Literal, by which it is found on loading
+    limits: tuple[float, float] = (-np.inf, np.inf)  # at which outcomes are winsorised
     bounds: ClassVar[tuple[float, float]]  # of the mean
 
     @classmethod

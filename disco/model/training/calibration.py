@@ -7,7 +7,7 @@ from torch import Tensor
 
 from disco.data.weights import lineups
 from disco.model.nn.predictor import Predictor
-from disco.model.training import workers
+from disco.model.training import collectives
 from disco.model.training.examples import CHUNK, Examples, Exposures
 from disco.model.training.hyperparameters import HYPER
 
@@ -18,10 +18,10 @@ CALIBRATION_ROWS = 200_000
 def calibrate(predictor: Predictor, examples: Examples, held_out: Tensor) -> bool:
     """Sets the predictor's calibration, and returns whether held-out rows confirm that the effect varies."""
     rows = examples.rows[examples.now.compared]
-    most = CALIBRATION_ROWS // workers.count()
+    most = CALIBRATION_ROWS // collectives.count()
     sample, unseen = rows[:most], rows[held_out.any(0)[rows]][:most]
     by_arm, own = _predict(predictor, examples, sample)
-    # Every row counts here: a sample of a heavy tail may excess_slope what the experiment as a whole shows.
+    # Every row counts here: a sample of a heavy tail may miss what the experiment as a whole shows.
     fitted = torch.cat(
         [own.mean(0), *(_fitted(predictor, examples, part) for part in rows[most:].split(CHUNK) if len(part))]
     )
@@ -63,8 +63,8 @@ def _predict(predictor: Predictor, examples: Examples, rows: Tensor) -> tuple[Te
 
 def _average(values: Tensor) -> Tensor:
     """Over the last axis and all workers."""
-    sums = workers.all_sum(values.double().sum(-1, keepdim=True))
-    return (sums / workers.count_rows(values.new_empty(values.shape[-1]))).float()
+    sums = collectives.all_sum(values.double().sum(-1, keepdim=True))
+    return (sums / collectives.count_rows(values.new_empty(values.shape[-1]))).float()
 
 
 def _fitted(predictor: Predictor, examples: Examples, rows: Tensor) -> Tensor:
@@ -77,7 +77,7 @@ def _sum_by_cell(predictor: Predictor, now: Exposures, *values: Tensor) -> Tenso
     shape = lineups(predictor.coder.treatment).shape
     sums = torch.zeros(len(values), math.prod(shape), dtype=torch.float64, device=predictor.device)
     sums.index_add_(1, now.lineup * shape[1] + now.arm, torch.stack(values).double())
-    return workers.all_sum(sums).view(len(values), *shape)
+    return collectives.all_sum(sums).view(len(values), *shape)
 
 
 def _residuals(predictor: Predictor, now: Exposures, fitted: Tensor) -> Tensor:
@@ -98,10 +98,10 @@ def _residuals(predictor: Predictor, now: Exposures, fitted: Tensor) -> Tensor:
 def _shifts(predictor: Predictor, now: Exposures, fitted: Tensor) -> Tensor:
     """One Newton step towards a zero mean residual in each arm, shrunk by its standard error."""
     residual = now.weight * _residuals(predictor, now, fitted)
-    gap, variance, link_derivative = _sum_by_cell(
+    total, variance, derivative = _sum_by_cell(
         predictor, now, residual, residual**2, now.weight * predictor.family.link_derivative(fitted)
     ).sum(1)
-    return torch.nan_to_num(_garrotte(gap, variance.sqrt()) / link_derivative, 0, 0, 0)
+    return torch.nan_to_num(_garrotte(total, variance.sqrt()) / derivative, 0, 0, 0)
 
 
 def _garrotte(estimate: Tensor, noise: Tensor) -> Tensor:
@@ -126,7 +126,7 @@ def _slope(
     # Rows count for less where outcomes are noisier, alike in all arms so that the test stays fair.
     weight = now.weight / predictor.family.link_derivative(by_arm.mean(0)[member, rows]).clamp_min(1e-6)
 
-    information, excess = workers.all_sum(
+    information, excess = collectives.all_sum(
         torch.stack([weight * interaction**2, weight * interaction * residual]).sum(1)
     )
     excess_slope = (excess / information).nan_to_num(nan=-1)
@@ -134,5 +134,5 @@ def _slope(
     scores = torch.zeros_like(interaction).index_add_(
         0, user, weight * interaction * (residual - excess_slope * interaction)
     )
-    error = workers.all_sum(scores.square().sum()).sqrt() / information
+    error = collectives.all_sum(scores.square().sum()).sqrt() / information
     return (1 + excess_slope).float(), error.nan_to_num(nan=1).float()

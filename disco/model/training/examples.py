@@ -14,7 +14,7 @@ from disco.data.weights import Weights, inverse_propensity
 from disco.model.inputs import Slot
 from disco.model.nn.predictor import Predictor, Treated
 from disco.model.outcomes.family import Parameters
-from disco.model.training import workers
+from disco.model.training import collectives
 
 CHUNK = 4096  # rows at a time in a pass over the examples, so that the layers stay in the cache
 
@@ -26,7 +26,7 @@ class Exposures(NamedTuple):
     arm: Tensor
     outcome: Tensor
     weight: Tensor
-    compared: Tensor  # with other arms; if not, the row teaches only the baseline
+    compared: Tensor  # whether another arm ran in the row's period; if not, it teaches only the baseline
     lineup: Tensor  # which arms ran in the row's period
 
     @property
@@ -53,11 +53,11 @@ class Examples(NamedTuple):
     values: Tensor  # (rows, slots)
     fold_key: Tensor  # a random number that all of a user's rows share; it decides their fold
     now: Exposures
-    following: Exposures
+    following: Exposures  # the same user's next exposure
 
     @property
     def rows(self) -> Tensor:
-        """Row numbers. UserForecasts are in a random order, so any first few are a fair sample."""
+        """Row numbers. Users are in a random order, so any first few are a fair sample."""
         return torch.arange(len(self.fold_key), device=self.fold_key.device)
 
 
@@ -124,5 +124,5 @@ def _exposures(predictor: Predictor, batch: Table, *, following: bool) -> Exposu
 
 def _join(parts: list[Exposures], order: Tensor, device: torch.device) -> Exposures:
     joined = Exposures(*(torch.cat(pieces)[order].to(device) for pieces in zip(*parts, strict=True)))
-    total, count = workers.all_sum(torch.stack([joined.weight.sum(), (joined.weight > 0).sum()]))
+    total, count = collectives.all_sum(torch.stack([joined.weight.sum(), (joined.weight > 0).sum()]))
     return joined._replace(weight=joined.weight * count / total.clamp_min(1e-12))

@@ -9,7 +9,7 @@ from torch import Tensor
 from disco.model.inputs import Input
 from disco.model.nn.encoding import PiecewiseLinear
 from disco.model.nn.predictor import Predictor
-from disco.model.training import workers
+from disco.model.training import collectives
 from disco.model.training.examples import CHUNK, Examples
 from disco.model.training.hyperparameters import HYPER
 from disco.model.training.optimiser import GroupLasso
@@ -31,7 +31,7 @@ def significant(predictor: Predictor, examples: Examples) -> list[Input]:
     for part in rows.split(CHUNK):
         inputs, gradient = _first_layer(predictor, examples, part)
         wald += (inputs * (selector.T @ gradient.flatten(0, 1))).square().sum(1)
-    workers.all_sum(wald.mul_(len(examples.fold_key) / len(rows)))
+    collectives.all_sum(wald.mul_(len(examples.fold_key) / len(rows)))
     return [
         each
         for each, amount in zip(predictor.spec.inputs, wald.tolist(), strict=True)
@@ -46,7 +46,7 @@ def most_promising(
     basis = PiecewiseLinear(candidates, examples.slots).to(predictor.device)
     towers, hidden, _ = predictor.abduction.feature_encoder.selector.shape
     score, variance = torch.zeros(2, towers * hidden, len(candidates), device=predictor.device)
-    rows = examples.rows[: SEARCH_ROWS // workers.count()]
+    rows = examples.rows[: SEARCH_ROWS // collectives.count()]
     for part in rows.split(CHUNK):
         weight = (examples.now.weight[part] * ~held_out[:, part]).repeat(2, 1)[:, None]
         gradient = (_first_layer(predictor, examples, part)[1] * weight).flatten(0, 1)
@@ -54,7 +54,7 @@ def most_promising(
         score.addmm_(gradient, inputs.T)
         variance.addmm_(gradient.square(), inputs.square_().T)
     z = (
-        (workers.all_sum(score) ** 2 / workers.all_sum(variance))
+        (collectives.all_sum(score) ** 2 / collectives.all_sum(variance))
         .nan_to_num(0, 0)
         .view(towers, hidden, -1)
         .mean(1)
@@ -71,14 +71,14 @@ def misfit_inputs(predictor: Predictor, examples: Examples, candidates: Sequence
     basis = PiecewiseLinear(candidates, examples.slots).to(predictor.device)
     arms = torch.arange(len(predictor.shifts), device=predictor.device)[:, None]
     score, variance = torch.zeros(2, len(arms), len(candidates), device=predictor.device)
-    for rows in examples.rows[: SEARCH_ROWS // workers.count()].split(CHUNK):
+    for rows in examples.rows[: SEARCH_ROWS // collectives.count()].split(CHUNK):
         now, values = examples.now.take(rows), examples.values[rows].T
         forecast = predictor.family.forecast(now.parameters(predictor, predictor.embedding(values)))
         residual = (now.outcome - forecast.mean.mean(0)) / predictor.family.noise(forecast).mean(0)
         by_arm, inputs = (now.arm == arms) * (residual * now.weight * now.compared), basis(values)
         score.addmm_(by_arm, inputs.T)
         variance.addmm_(by_arm.square(), inputs.square_().T)
-    z = (workers.all_sum(score).abs() / workers.all_sum(variance).sqrt()).nan_to_num(0, 0).amax(0)
+    z = (collectives.all_sum(score).abs() / collectives.all_sum(variance).sqrt()).nan_to_num(0, 0).amax(0)
     chance = math.sqrt(2 * math.log(max(score.numel(), 1)))
     return [
         each for each, off in zip(candidates, (z > chance + HYPER.misfit_margin).tolist(), strict=True) if off

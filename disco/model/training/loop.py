@@ -8,7 +8,7 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from disco.model.training import workers
+from disco.model.training import collectives
 from disco.model.training.checkpoint import Checkpointer
 from disco.model.training.cuda_graphs import as_cuda_graph
 from disco.model.training.examples import CHUNK
@@ -34,7 +34,7 @@ class Phase:
 
     @cached_property
     def _validation_rows(self) -> Tensor:
-        return self.rows[self.held_out[:, self.rows].any(0)][: VALIDATION_ROWS // workers.count()]
+        return self.rows[self.held_out[:, self.rows].any(0)][: VALIDATION_ROWS // collectives.count()]
 
     @torch.no_grad()
     def validate(self, loss: Callable[[Tensor], Tensor]) -> Tensor:
@@ -43,16 +43,16 @@ class Phase:
         for part in self._validation_rows.split(CHUNK):
             weight = self.weight[part] * self.held_out[:, part]
             sums += torch.stack([(loss(part) * weight).sum(), weight.sum()])
-        total, weight = workers.all_sum(sums)
+        total, weight = collectives.all_sum(sums)
         return torch.nan_to_num(total / weight, nan=1e9)
 
 
 def minimise(phase: Phase, checkpointer: Checkpointer, seed: int) -> None:
     """Leaves the parameters where the validation loss was least."""
-    device, rows = phase.rows.device, workers.count_rows(phase.rows)
+    device, rows = phase.rows.device, collectives.count_rows(phase.rows)
     batch_size = min(phase.batch_size, rows)
     adam = Adam(phase.parameters, phase.decay, phase.lasso, rows=rows, batch_size=batch_size)
-    batch = torch.zeros(math.ceil(batch_size / workers.count()), dtype=torch.long, device=device)
+    batch = torch.zeros(math.ceil(batch_size / collectives.count()), dtype=torch.long, device=device)
     steps_per_round = math.ceil(phase.steps / HYPER.rounds)
     training_loss = adam.weights.new_zeros(())
 
@@ -81,7 +81,7 @@ def minimise(phase: Phase, checkpointer: Checkpointer, seed: int) -> None:
         for drawn in order.view(steps_per_round, -1):
             batch.copy_(drawn)
             find_gradient()
-            workers.all_sum(adam.gradient)
+            collectives.all_sum(adam.gradient)
             take_step()
         finished_rounds += 1
         loss = _validate(phase, adam)
@@ -89,7 +89,7 @@ def minimise(phase: Phase, checkpointer: Checkpointer, seed: int) -> None:
             best.copy_(adam.average)
             best_loss.copy_(loss)
         trained_share = 1 - phase.held_out[:, batch].float().mean()
-        checkpointer.report(float(workers.all_sum(training_loss) / trained_share), float(loss))
+        checkpointer.report(float(collectives.all_sum(training_loss) / trained_share), float(loss))
     adam.release(best)
 
 

@@ -16,7 +16,7 @@ from disco.model.findings import Findings
 from disco.model.inputs import Input, all_inputs, ramps_first, slots_of
 from disco.model.nn.predictor import Predictor
 from disco.model.spec import ModelSpec, Sizes
-from disco.model.training import objectives, workers
+from disco.model.training import collectives, objectives
 from disco.model.training.calibration import calibrate, centre_embeddings
 from disco.model.training.checkpoint import Checkpointer
 from disco.model.training.distillation import SAMPLE_ROWS, distil
@@ -77,7 +77,7 @@ def fit_predictor(
         torch.default_generator.manual_seed(settings.seed)
         fit = _Fit(profile, batches, settings, device, checkpointer)
         findings = fit.by_paper_loss() if settings.loss == "paper" else fit.by_likelihood()
-        return workers.on_first_worker(fit.for_scoring), findings
+        return collectives.on_first_worker(fit.for_scoring), findings
 
 
 class _Fit:
@@ -202,8 +202,8 @@ class _Fit:
     def _learn_traits(self) -> bool:
         """Whether there were enough repeated exposures to learn from."""
         predictor, examples = self.predictor, self.examples
-        rows = examples.following.weight.nonzero()[: HYPER.max_pairs // workers.count(), 0]
-        count = workers.count_rows(rows)
+        rows = examples.following.weight.nonzero()[: HYPER.max_pairs // collectives.count(), 0]
+        count = collectives.count_rows(rows)
         if count < HYPER.min_pairs:
             return False
         # Row 0 is there, with no weight, for a worker that holds no pair.

@@ -8,7 +8,7 @@ from torch import Tensor
 from disco.model.inference.posterior import Evidence, Posterior
 from disco.model.nn.predictor import Predictor, Treated
 from disco.model.outcomes.family import LatentScore
-from disco.model.training import workers
+from disco.model.training import collectives
 from disco.model.training.examples import CHUNK, Examples
 from disco.model.training.hyperparameters import HYPER
 from disco.model.training.objectives import Loss
@@ -80,7 +80,7 @@ def trait_share(predictor: Predictor, examples: Examples) -> float:
     posterior = Posterior(predictor, Evidence(examples.values[rows].T, has_x, now.treated, now.outcome))
     expected = posterior.factual.mean
     residual = (now.outcome - expected).double()
-    repeated, total = workers.all_sum(
+    repeated, total = collectives.all_sum(
         torch.stack([residual @ (posterior.rerun(now.treated) - expected).double(), residual @ residual])
     )
     return float((repeated / total).nan_to_num())

@@ -1,4 +1,4 @@
-"""Ids and hashes for exposures without user ids. The hashes are the Spark form of `disco.data.twins`."""
+"""Ids and hashes for exposures that have none. The Spark form of `disco.data.duplicate_rows`."""
 
 from collections.abc import Sequence
 

@@ -31,7 +31,7 @@ SameInput = Annotated[
         "--same-input", help="Keep to the tables that this night has prepared, even if the input changed."
     ),
 ]
-Force = Annotated[bool, typer.Option("--force", help="Override the gate, and record that.")]
+Force = Annotated[bool, typer.Option("--force", help="Promote even a rejected challenger.")]
 
 
 def _load(file: Path) -> "Config":

@@ -10,7 +10,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from disco.evaluation.safety import Hold
+from disco.evaluation.holds import Hold
 from disco_pipelines.night.workspace import fresh_folder, write_record
 from disco_pipelines.upgrades import upgrade_manifest
 

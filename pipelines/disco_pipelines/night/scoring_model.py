@@ -8,8 +8,8 @@ import pyarrow.dataset as ds
 from disco.data import columns
 from disco.errors import DiscoError
 from disco.evaluation.evaluator import why_incomparable
+from disco.evaluation.holds import Hold, Safety, review_holdout
 from disco.evaluation.records import Assessment, Evaluation
-from disco.evaluation.safety import Hold, Safety, review_holdout
 from disco_pipelines.night import publishing
 from disco_pipelines.night.context import Night
 from disco_pipelines.night.workspace import cached_record

@@ -18,8 +18,8 @@ from pydantic import BaseModel, Json
 from disco.config import Config, Exposures
 from disco.data.profile import Profile
 from disco.errors import DiscoError
+from disco.evaluation.holds import Safety
 from disco.evaluation.records import Decision
-from disco.evaluation.safety import Safety
 from disco_pipelines.registry.tracking import Run, connect
 from disco_pipelines.upgrades import upgrade_tags
 

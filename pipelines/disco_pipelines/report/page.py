@@ -12,8 +12,8 @@ from disco.config import Config
 from disco.data.gate_result import GateResult
 from disco.data.preparation import LeftOut
 from disco.data.profile import Profile
+from disco.evaluation.holds import Hold
 from disco.evaluation.records import Assessment, Decision
-from disco.evaluation.safety import Hold
 from disco.model.findings import Findings
 from disco_pipelines.report import figures, wording
 

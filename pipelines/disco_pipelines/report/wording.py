@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 
 from disco.allocation.totals import Allocation
+from disco.evaluation.holds import Hold
 from disco.evaluation.records import Policy
-from disco.evaluation.safety import Hold
 from disco.metrics import Estimate
 
 RATIONED_SHARE = 0.3  # fixed beforehand: the best point on a noisy curve would overstate the gain

@@ -1,9 +1,9 @@
 """Decides whether the challenger becomes the champion, and records why in the registry."""
 
 from disco.errors import ConfigError
+from disco.evaluation.holds import inherited
 from disco.evaluation.promotion import decide
 from disco.evaluation.records import Decision, Evaluation
-from disco.evaluation.safety import inherited
 from disco_pipelines.night.context import Night
 from disco_pipelines.night.failures import recording_failure
 from disco_pipelines.night.scoring_model import stored_safety, update_safety

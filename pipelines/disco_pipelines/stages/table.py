@@ -6,6 +6,7 @@ A stage is the module of its name in this folder, and defines:
     stored_result(night)  Optional. A result kept outside `work/`. If there is one, nothing is run.
     conclude(night)       Optional. Raises what should fail the stage's command, but not a later stage.
 
+`run` skips finished work by calling `night.cached`. `publish` stays last, because a published night is done.
 A stage imports its engine inside `run`, so that a command loads only the engines that it uses.
 """
 
@@ -19,7 +20,7 @@ class Stage:
     needs: tuple[str, ...] = ()  # these run first
     reads: tuple[str, ...] = ()  # config sections: a change in one makes the stage's work out of date
     needs_if_judged: tuple[str, ...] = ()  # only if the model that scores took part in tonight's decision
-    may_fail: bool = False  # `disco run` then goes on with the champion
+    makes_challenger: bool = False  # if it fails, `disco run` goes on with the champion
 
 
 TABLE = (
@@ -34,17 +35,20 @@ TABLE = (
         "Train and register a challenger, on Ray Train.",
         needs=("validate",),
         reads=("name", "model", "train", "promotion"),  # a version is judged once, so new rules need another
-        may_fail=True,
+        makes_challenger=True,
     ),
     Stage(
         "evaluate",
         "Measure the challenger and the champion on held-out users.",
         needs=("train", "prepare"),  # a registered challenger outlasts the prepared tables
         reads=("budget",),
-        may_fail=True,
+        makes_challenger=True,
     ),
     Stage(
-        "promote", "Make the challenger the champion, if it has earned that.", ("evaluate",), may_fail=True
+        "promote",
+        "Make the challenger the champion, if it has earned that.",
+        ("evaluate",),
+        makes_challenger=True,
     ),
     Stage("score", "Score every user with the champion, on Ray Data.", ("validate",), reads=("score",)),
     Stage(

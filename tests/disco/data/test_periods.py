@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from disco.data import columns
-from disco.data.faults import time_fault
+from disco.data.experiment_faults import time_fault
 from disco.data.periods import compared_rows, count_by_hour, find_periods
 from disco.data.profile import Treatment
 from disco.data.weights import Weights
@@ -95,3 +95,10 @@ def test_the_moment_of_a_switch_from_one_arm_to_the_other_is_no_experiment(days)
 def test_logged_propensities_that_missed_a_ramp_up_are_corrected():
     rows = log(lambda time: np.where(time < 5, 0.3, 0.7), 10, 20_000).assign(**{columns.PROPENSITY: 0.5})
     assert bias(rows, lambda time: time >= 5) == pytest.approx([0.4, 0], abs=0.02)
+
+
+def test_offers_that_take_turns_beside_the_control_are_all_compared():
+    rows = log(lambda time: 0.5, 90, 54_000, clock=True)
+    offer = np.take(["a", "b", "c"], (rows[columns.TIME] // 2 % 3).astype(int))
+    rows[columns.ARM] = rows[columns.ARM].where(rows[columns.ARM] == "none", offer)
+    assert compared_rows(periods_of(rows), beside="none").sum() == len(rows)

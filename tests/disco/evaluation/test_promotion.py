@@ -5,8 +5,8 @@ import pytest
 
 from disco.config.decisions import Promotion
 from disco.data.profile import Categorical
+from disco.evaluation.holds import Hold
 from disco.evaluation.promotion import decide
-from disco.evaluation.safety import Hold
 from tests.disco.evaluation.world import (
     PROFILE,
     TONIGHT,

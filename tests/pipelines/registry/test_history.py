@@ -10,8 +10,8 @@ from rich.console import Console
 
 from disco.config import load_config
 from disco.data import columns
+from disco.evaluation.holds import Hold, Safety
 from disco.evaluation.records import Assessment, Decision
-from disco.evaluation.safety import Hold, Safety
 from disco_pipelines.cli.demo import write_demo
 from disco_pipelines.cli.display import Display
 from disco_pipelines.night.context import Night, today

@@ -11,8 +11,8 @@ from disco.data import columns
 from disco.data.drift import Drift
 from disco.data.gate_result import Check, GateResult
 from disco.data.preparation import LeftOut
+from disco.evaluation.holds import Hold
 from disco.evaluation.promotion import decide
-from disco.evaluation.safety import Hold
 from disco_pipelines.report.figures import uplift_figures
 from disco_pipelines.report.page import Report
 from tests.disco.evaluation.world import (

@@ -17,6 +17,7 @@ def test_each_stage_has_a_file_and_comes_after_what_it_needs():
     assert {file.stem for file in Path(table.__file__).parent.glob("*.py")} == {*STAGES, "table", "__init__"}
     for position, stage in enumerate(TABLE):
         assert {*stage.needs, *stage.needs_if_judged} <= set(list(STAGES)[:position])
+    assert TABLE[-1].name == "publish", "a rerun stops at a night that is already published"
 
 
 def test_every_config_section_is_read_by_a_stage_or_is_an_address():
@@ -38,7 +39,7 @@ def test_a_section_is_in_the_fingerprints_of_the_stages_that_depend_on_it(sectio
     assert [name for name in STAGES if section in fingerprinted_sections(name)] == outdated
 
 
-def test_the_dag_has_the_stages_in_order_and_goes_on_after_those_that_may_fail():
+def test_the_dag_has_the_stages_in_order_and_goes_on_after_those_that_make_the_challenger():
     """The DAG is parsed, not imported, because Airflow has an environment of its own."""
     dag = ast.parse((CHECKOUT / "infra/airflow/dags/disco_nightly.py").read_text())
     calls = [
@@ -49,7 +50,9 @@ def test_the_dag_has_the_stages_in_order_and_goes_on_after_those_that_may_fail()
     expected = [
         (
             stage.name,
-            {"trigger_rule": "all_done"} if before and before.may_fail and not stage.may_fail else {},
+            {"trigger_rule": "all_done"}
+            if before and before.makes_challenger and not stage.makes_challenger
+            else {},
         )
         for before, stage in zip([None, *TABLE], TABLE, strict=False)
     ]

@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 
 from disco.config import Config
 from disco.data import columns
-from disco.data.faults import control_fault, outcome_fault, small_arm_fault, time_fault
+from disco.data.experiment_faults import control_fault, outcome_fault, small_arm_fault, time_fault
 from disco.data.gate_result import Check, verdict
 from disco.data.preparation import Preparation, Reason
 from disco.data.profile import Profile

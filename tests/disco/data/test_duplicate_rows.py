@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from disco.data.twins import twin_sets
+from disco.data.duplicate_rows import twin_sets
 
 
 def customers(levels):

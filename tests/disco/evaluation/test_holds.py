@@ -1,10 +1,12 @@
 from datetime import timedelta
 
 import numpy as np
+import pyarrow.compute as pc
 import pytest
 
 from disco.config.decisions import Budget
-from disco.evaluation.safety import Safety, inherited, review_holdout, spend_per_user
+from disco.data import columns
+from disco.evaluation.holds import Safety, inherited, review_holdout, spend_per_user
 from disco_pipelines.report.wording import targeted_spend
 from tests.disco.evaluation.world import (
     TONIGHT,
@@ -124,3 +126,18 @@ def test_the_spend_that_is_judged_is_the_one_that_allocation_reaches(total, expl
 def test_an_offer_that_nobody_can_be_given_is_not_measured_as_part_of_the_list():
     assert with_total(4).affordable().withdrawn == ("large",)
     assert with_total(1).affordable().withdrawn == ()
+
+
+def test_withdrawing_harmful_offers_for_a_night_does_not_erase_what_they_did(held):
+    only_small = BUDGET.model_copy(update={"withdrawn": ("large",)})
+    no_offer = distorted(lambda uplifts, rows: np.array([-0.1, 0.1]))
+    found = evaluated(experiment(2, 30_000), no_offer, budget=only_small).challenger
+    cleared = after(held, found.model_copy(update={"faults": ()}), days=1, budget=only_small)
+    assert cleared.hold is None
+    assert after(cleared, None, days=2).hold.cause == "harm"
+
+
+def test_an_offer_without_held_out_rows_hides_no_harm():
+    table = experiment(2, 30_000, rates=lambda rows: 0.8 - truth(rows))
+    found = evaluated(table.filter(pc.field(columns.ARM) != "large"), budget=BUDGET).challenger
+    assert after(NEW, found.model_copy(update={"faults": ()}), budget=with_total(8_000)).hold.cause == "harm"

@@ -1,7 +1,7 @@
 """Whether a model's list is safe to send.
 
-Evidence against a model puts it on hold, and only evidence for it ends the hold. A measurement that is too
-small to tell changes nothing.
+Evidence against a model puts it on hold. The hold ends on evidence for it, or when it would give no offer.
+A measurement that is too small to tell changes nothing.
 """
 
 from datetime import date
@@ -74,13 +74,28 @@ def review_holdout(
         gain = policy.targeted.y[-1] if policy and policy.targeted.y[-1].low > 0 else Estimate()
         return review(safety, as_of, gain=gain, faults=faults) if found else safety
 
-    spend = spend_per_user(budget, eligible)
+    scored = [offer.label for offer in found.offers] if found and found.offers else budget.cost
+    cost = {
+        offer: budget.cost[offer] for offer in scored if offer in budget.cost.keys() - {*budget.withdrawn}
+    }
+    spend = spend_per_user(budget.model_copy(update={"cost": cost}), eligible)
     if policy and (gain := policy.targeted.at(spend)).known:
+        # Evidence of harm outlasts a withdrawal: the offer may return on a night without a holdout.
+        harm_elsewhere = (
+            safety.gains and safety.cost != cost and any(each.high < 0 for each in safety.gains.y)
+        )
+        measured = (
+            safety if harm_elsewhere else safety.model_copy(update={"gains": policy.targeted, "cost": cost})
+        )
         gives_offers = any(point.value != 0 for point in policy.targeted.y)
-        measured = safety.model_copy(update={"gains": policy.targeted, "cost": budget.cost})
         return review(measured, as_of, gain=gain, faults=faults, gives_offers=gives_offers)
     # An earlier measurement can show that a new total does harm, but it cannot clear the model.
-    if safety.gains and safety.cost == budget.cost and (gain := safety.gains.at(spend)).high < 0:
+    if (
+        safety.gains
+        and safety.cost
+        and safety.cost.items() <= cost.items()
+        and (gain := safety.gains.at(spend)).high < 0
+    ):
         safety = safety if safety.hold else review(safety, safety.as_of, gain=gain)
     return review(safety, as_of, gain=Estimate(), faults=faults) if faults else safety
 
