@@ -1,9 +1,7 @@
 """Turns a batch of `scores` into a batch of `assignments`."""
 
 import hashlib
-from dataclasses import dataclass
 from datetime import date
-from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -13,7 +11,6 @@ from disco.allocation.convex_hull import PriceList
 from disco.allocation.knapsack import Candidates, PassTotals, Plan
 from disco.allocation.totals import Allocation, Given
 from disco.config import Config
-from disco.config.decisions import Budget
 from disco.data.columns import suffixes
 from disco.data.profile import Treatment
 
@@ -21,48 +18,27 @@ CARRIED = ("user_id", "model_version", "as_of")
 TALLIED = ("arm", "expected_gain", "expected_cost", "explored", "eligible")
 
 
-@dataclass(frozen=True)
 class Assigner:
-    budget: Budget
-    price_list: PriceList
-    doses: dict[str, np.ndarray]  # for each numeric treatment column, its value in each arm on offer
-    salt: int
-    suffixes: dict[str, str]  # of the columns of `scores`, by arm
-
-    @classmethod
-    def of(cls, treatment: Treatment, config: Config, as_of: date) -> Self:
+    def __init__(self, treatment: Treatment, config: Config, as_of: date) -> None:
         """`treatment` is that of the model that scored, whose offers may be older than the config's."""
         assert config.budget, "only a config with a budget allocates"
         doses = dict(zip(treatment.arms, treatment.offers, strict=False))
         wanted = {label: config.doses[label] for label in config.offers or ()}
         current = [arm for arm in treatment.arms if wanted.get(arm, doses.get(arm)) == doses.get(arm)]
-        price_list = PriceList.of(current, config.budget)
-        given = np.array([doses.get(arm, ()) for arm in price_list.arms]).T
-        salt = hashlib.sha256(f"{config.name} {as_of}".encode()).digest()[:8]
-        return cls(
-            config.budget,
-            price_list,
-            dict(zip(treatment.columns, given, strict=False)),
-            int.from_bytes(salt),
-            suffixes(treatment.arms),
-        )
-
-    @property
-    def opening_plan(self) -> Plan:
-        return Plan(self.price_list, self.budget.explore, self.salt, self.budget.total)
+        self.budget, self.price_list = config.budget, PriceList.of(current, config.budget)
+        given = np.array([doses.get(arm, ()) for arm in self.price_list.arms]).T
+        self.doses = dict(zip(treatment.columns, given, strict=False))  # by column, for each arm on offer
+        self.suffixes = suffixes(treatment.arms)  # of the columns of `scores`, by arm
+        salt = int.from_bytes(hashlib.sha256(f"{config.name} {as_of}".encode()).digest()[:8])
+        self.opening_plan = Plan(self.price_list, self.budget.explore, salt, self.budget.total)
 
     @property
     def columns(self) -> list[str]:
         """Those of `scores` that a scan reads, beside `eligible` where there is one."""
-        outcomes = [
-            f"outcome_{self.suffixes[arm]}"
-            for arm in np.compress(self.price_list.on_outcome, self.price_list.arms)
-        ]
-        return [
-            "user_id",
-            *outcomes,
-            *(f"uplift_{self.suffixes[offer]}" for offer in self.price_list.arms[1:]),
-        ]
+        paid_on_outcome = np.compress(self.price_list.on_outcome, self.price_list.arms)
+        outcomes = [f"outcome_{self.suffixes[offer]}" for offer in paid_on_outcome]
+        uplifts = [f"uplift_{self.suffixes[offer]}" for offer in self.price_list.arms[1:]]
+        return ["user_id", *outcomes, *uplifts]
 
     def scan(self, plan: Plan, scores: pa.Table) -> PassTotals:
         return plan.scan(self._candidates(scores))

@@ -51,10 +51,8 @@ def measure_drift(trained: Numeric | Categorical, tonight: pd.Series, calendar: 
     if known.empty or trained.missing == 1:
         distance, broken = 0.0, None
     elif numeric != isinstance(trained, Numeric):
-        distance, broken = (
-            1.0,
-            f"was {trained.kind} in training, but holds {'numbers' if numeric else 'text'}",
-        )
+        held = "numbers" if numeric else "text"
+        distance, broken = 1.0, f"was {trained.kind} in training, but holds {held}"
     elif isinstance(trained, Numeric):
         distance, broken = _compare_numbers(trained, np.sort(as_numbers(trained.name, known)), bool(calendar))
     else:

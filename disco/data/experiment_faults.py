@@ -18,11 +18,8 @@ def control_fault(column: str, arm_rows: Mapping[str, int]) -> str | None:
 def small_arm_fault(column: str, arm_rows: Mapping[str, int]) -> str | None:
     rare = [(arm, rows) for place, (arm, rows) in enumerate(arm_rows.items()) if rows or place]
     listed = ", ".join(f"{arm!r} has {rows}" for arm, rows in rare if rows < MIN_ROWS_PER_ARM)
-    return (
-        f"each arm in column {column!r} needs {MIN_ROWS_PER_ARM} training rows, but {listed}."
-        if listed
-        else None
-    )
+    fault = f"each arm in column {column!r} needs {MIN_ROWS_PER_ARM} training rows, but {listed}."
+    return fault if listed else None
 
 
 def time_fault(column: str | None, treatment: Treatment) -> str | None:

@@ -77,17 +77,14 @@ def prepare(frame: pd.DataFrame, roles: Roles) -> tuple[pd.DataFrame, Profile, t
     features = list(dict.fromkeys(roles.features))
     outcome = as_numbers(roles.outcome, frame[roles.outcome])
     _refuse(frame, ~(np.abs(outcome) < 1e18), f"{roles.outcome!r} is infinite")
-    given = (
-        as_numbers(roles.propensity, frame[roles.propensity])
-        if roles.propensity
-        else np.full(len(frame), np.nan)
-    )
+    gaps = np.full(len(frame), np.nan)
+    given = as_numbers(roles.propensity, frame[roles.propensity]) if roles.propensity else gaps
     _refuse(frame, (given <= 0) | (given > 1), f"{roles.propensity!r} is not a probability above 0")
 
     exposure = pd.DataFrame(
         {columns.OUTCOME: outcome, columns.PROPENSITY: given, **_treatments(frame, roles)}
     )
-    time = _times(frame, roles.time) if roles.time else np.full(len(frame), np.nan)
+    time = _times(frame, roles.time) if roles.time else gaps
     text = [name for name in features if name in roles.categorical or _holds_labels(name, frame[name])]
     if roles.user_id:
         user = pd.factorize(frame[roles.user_id], sort=True)[0]
@@ -122,10 +119,9 @@ def prepare(frame: pd.DataFrame, roles: Roles) -> tuple[pd.DataFrame, Profile, t
         outcome=describe_outcome(
             roles.outcome,
             sample[columns.OUTCOME].to_numpy(),
-            lowest=y.min(),
+            tails=y.to_numpy(),
             binary=bool(((y == 0) | (y == 1)).all()),
             zeros=(y == 0).mean(),
-            tails=y.to_numpy(),
         ),
     )
     name = roles.treatment[0]

@@ -78,12 +78,8 @@ def _periods(counts: pd.DataFrame, hours: int, within_days: bool) -> tuple[Perio
         cuts = np.arange(len(bins))  # brief changes, such as every weekend's, may each be too small to find
     if OTHER_DOSE in bins[ROWS]:  # these doses share a label, which hides their drift: force short periods
         slices = min(MAX_DOSE_SLICES, int(by_bin.sum()) // MIN_SLICE_ROWS)
-        cuts = np.union1d(
-            cuts,
-            np.searchsorted(
-                by_bin.sum(axis=1).cumsum(), np.linspace(0, by_bin.sum(), slices, False), "right"
-            ),
-        )
+        rows_before = np.linspace(0, by_bin.sum(), slices, endpoint=False)
+        cuts = np.union1d(cuts, np.searchsorted(by_bin.sum(axis=1).cumsum(), rows_before, "right"))
     if len(cuts) == 1:
         return ()
     rows, weight, squares = (

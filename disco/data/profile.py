@@ -136,20 +136,14 @@ def describe_features(
 
 
 def describe_outcome(
-    name: str,
-    sample: np.ndarray,
-    *,
-    lowest: float,
-    binary: bool,
-    zeros: float,
-    tails: np.ndarray | None = None,
+    name: str, sample: np.ndarray, tails: np.ndarray, *, binary: bool, zeros: float
 ) -> Outcome:
-    """`tails` holds all rows' MAX_CAPPED_ROWS + 1 lowest and highest values, if `sample` does not."""
-    ordered = np.sort(sample if tails is None else tails)
+    """`tails` holds at least the MAX_CAPPED_ROWS + 1 lowest and highest values of all rows."""
+    ordered = np.sort(tails)
     freaks = min(MAX_CAPPED_ROWS, (len(ordered) - 1) // 2)
     return Outcome(
         name=name,
-        lowest=lowest,
+        lowest=ordered[0],
         binary=binary,
         zeros=zeros,
         values=describe_numbers(name, sample),

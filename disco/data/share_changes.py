@@ -7,13 +7,12 @@ FALSE_ALARMS = 0.005  # the chance of finding a change where there is none
 
 
 def change_points(rows: np.ndarray) -> np.ndarray:
-    """The first bin of each stretch with shares of its own."""
+    """The first bin of each stretch with shares of its own.
+
+    Optimal partitioning: minimises the multinomial deviance plus a penalty for each cut.
+    """
     bins, arms = rows.shape
-    return _optimal_partition(rows, penalty=chdtri(arms - 1, FALSE_ALARMS / bins))
-
-
-def _optimal_partition(rows: np.ndarray, penalty: float) -> np.ndarray:
-    """Optimal partitioning: minimises the multinomial deviance plus a penalty for each cut."""
+    penalty = chdtri(arms - 1, FALSE_ALARMS / bins)
     before = np.pad(rows.cumsum(axis=0), ((1, 0), (0, 0)))
     best, last_cut = np.zeros(len(before)), np.zeros(len(before), int)
     for end in range(1, len(before)):

@@ -46,7 +46,7 @@ class Assessor:
         uplifts = predicted[:, 1:] - predicted[:, :1]
         tie_tolerance = 2 * np.finfo(np.float32).eps * np.median(np.abs(predicted)) if len(sample) else 0
         self.ranks = {
-            offer: ScoreBins.of(uplifts[:, place], tie_tolerance) for place, offer in enumerate(self.arms[1:])
+            offer: ScoreBins(uplifts[:, place], tie_tolerance) for place, offer in enumerate(self.arms[1:])
         }
         self.policy = PolicyAssessor(self.arms, budget, predicted)
         used = [Segments(each) for each in model.profile.features if each.name in model.used_features]

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -16,20 +15,16 @@ ROUNDING = 1e-4  # scores closer than this, relatively, differ by float32 roundi
 NAMED_LEVELS = 6
 
 
-@dataclass(frozen=True)
 class ScoreBins:
     """About a hundred cells of scores, the highest first. Tied scores share a cell."""
 
-    edges: np.ndarray
-
-    @classmethod
-    def of(cls, sample: np.ndarray, tie_tolerance: float = 0) -> Self:
+    def __init__(self, sample: np.ndarray, tie_tolerance: float = 0) -> None:
         """Scores within `tie_tolerance` of each other are tied, however small they are."""
         finite = sample[np.isfinite(sample)]
         marks = np.quantile(finite, np.linspace(0, 1, RANKS + 1), method="nearest") if len(finite) else finite
         apart = np.diff(marks) > np.maximum(ROUNDING * np.abs(marks[1:]), tie_tolerance)
         # The last edge keeps infinite scores, which free offers have, to themselves.
-        return cls(np.append((marks[1:] + marks[:-1])[apart] / 2, np.finfo(np.float64).max))
+        self.edges = np.append((marks[1:] + marks[:-1])[apart] / 2, np.finfo(np.float64).max)
 
     def __len__(self) -> int:
         return len(self.edges) + 1

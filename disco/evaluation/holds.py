@@ -81,21 +81,14 @@ def review_holdout(
     spend = spend_per_user(budget.model_copy(update={"cost": cost}), eligible)
     if policy and (gain := policy.targeted.at(spend)).known:
         # Evidence of harm outlasts a withdrawal: the offer may return on a night without a holdout.
-        harm_elsewhere = (
-            safety.gains and safety.cost != cost and any(each.high < 0 for each in safety.gains.y)
-        )
-        measured = (
-            safety if harm_elsewhere else safety.model_copy(update={"gains": policy.targeted, "cost": cost})
-        )
+        showed_harm = safety.gains and any(each.high < 0 for each in safety.gains.y)
+        if not showed_harm or safety.cost == cost:
+            safety = safety.model_copy(update={"gains": policy.targeted, "cost": cost})
         gives_offers = any(point.value != 0 for point in policy.targeted.y)
-        return review(measured, as_of, gain=gain, faults=faults, gives_offers=gives_offers)
+        return review(safety, as_of, gain=gain, faults=faults, gives_offers=gives_offers)
     # An earlier measurement can show that a new total does harm, but it cannot clear the model.
-    if (
-        safety.gains
-        and safety.cost
-        and safety.cost.items() <= cost.items()
-        and (gain := safety.gains.at(spend)).high < 0
-    ):
+    same_prices = safety.cost and safety.cost.items() <= cost.items()
+    if safety.gains and same_prices and (gain := safety.gains.at(spend)).high < 0:
         safety = safety if safety.hold else review(safety, safety.as_of, gain=gain)
     return review(safety, as_of, gain=Estimate(), faults=faults) if faults else safety
 

@@ -21,7 +21,7 @@ class PolicyAssessor:
         """`sample` holds some rows' predicted outcomes, (rows, arms)."""
         self.price_list = PriceList.of(arms, budget)
         self.positions = [arms.index(arm) for arm in self.price_list.arms]
-        self.ranks = ScoreBins.of(self._steps(sample[:, self.positions]).ratio)
+        self.ranks = ScoreBins(self._steps(sample[:, self.positions]).ratio)
 
     def summarise(self, rows: Rows) -> dict[Any, Any]:
         """A step from one offer to another gains the second's effect less the first's.

@@ -15,6 +15,8 @@ import pandas as pd
 
 from disco.metrics.estimate import Estimate
 
+Amount = np.ndarray | float  # one for each row, or one for all
+
 GROUPS = 64
 MIN_ROWS = 5  # in an arm; with fewer, a doubly robust figure is a prediction and not a measurement
 MIN_EVENTS = 5  # outcomes other than zero; with fewer, an interval comes out far too narrow
@@ -60,17 +62,11 @@ class Rows:
             self, arm=arm, predicted=self.predicted[:, both], importance=importance, ran=self.ran[:, both]
         )
 
-    def tally_offer(self, cell: np.ndarray | int, cells: int, amount: np.ndarray | float = 1) -> "Tally":
+    def tally_offer(self, cell: np.ndarray | int, cells: int, amount: Amount = 1) -> "Tally":
         """Moves `amount` of every row of a pair from the control to the offer."""
         return self.tally(np.arange(len(self.arm)), cell, cells, amount)
 
-    def tally(
-        self,
-        row: np.ndarray,
-        cell: np.ndarray | int,
-        cells: int,
-        amount: np.ndarray | float = 1,
-    ) -> "Tally":
+    def tally(self, row: np.ndarray, cell: np.ndarray | int, cells: int, amount: Amount) -> "Tally":
         """Moves `amount` of each `row` of a pair from the control to the offer, or back if it is negative."""
         place = self.group[row] * cells + cell
         moves = self._sums(row, 1, place, cells, amount) + self._sums(row, 0, place, cells, -amount)
@@ -80,17 +76,9 @@ class Rows:
     @cached_property
     def _totals(self) -> np.ndarray:
         row = np.arange(len(self.arm))
-        each = (self._sums(row, arm, self.group, 1, 1)[:, 0, arm] for arm in range(self.predicted.shape[1]))
-        return np.stack(list(each), axis=1)
+        return np.stack([self._sums(row, arm, self.group, 1, 1)[:, 0, arm] for arm in (0, 1)], axis=1)
 
-    def _sums(
-        self,
-        row: np.ndarray,
-        arm: np.ndarray | int,
-        place: np.ndarray,
-        cells: int,
-        amount: np.ndarray | float,
-    ) -> np.ndarray:
+    def _sums(self, row: np.ndarray, arm: int, place: np.ndarray, cells: int, amount: Amount) -> np.ndarray:
         arms = self.predicted.shape[1]
         place, amount = place * arms + arm, amount * self.importance[row]
         predicted = self.predicted[row, arm]

@@ -5,9 +5,7 @@ each arm and never clipped. Rows with equal scores are targeted together, so row
 """
 
 import math
-from dataclasses import dataclass
 from itertools import pairwise
-from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -28,8 +26,9 @@ def average_effect(
 ) -> Estimate:
     """The weighted mean outcome of the treated less that of the control, clustered by `user_id`."""
     _require_one_index(treated=treated, outcome=outcome, propensity=propensity, user_id=user_id)
-    trial = _Trial.read(treated, outcome, propensity)
-    return _clustered(trial.effect, trial.contrast * trial.centred(trial.outcome), user_id)
+    trial = _Trial(treated, outcome, propensity)
+    effect = float(trial.contrast @ trial.outcome)
+    return _clustered(effect, trial.contrast * trial.centred(trial.outcome), user_id)
 
 
 def auuc(
@@ -48,7 +47,7 @@ def auuc(
     The interval is clustered by `user_id`, and allows for the ranks being estimated too.
     """
     _require_one_index(score=score, treated=treated, outcome=outcome, propensity=propensity, user_id=user_id)
-    trial = _Trial.read(treated, outcome, propensity)
+    trial = _Trial(treated, outcome, propensity)
     tie = trial.ties(score)
     surprise = trial.centred(trial.outcome)
     rows = len(tie)
@@ -67,7 +66,7 @@ def uplift_curve(
     `gain` = share * uplift is the Qini curve. The first row is the origin.
     """
     _require_one_index(score=score, treated=treated, outcome=outcome, propensity=propensity)
-    trial = _Trial.read(treated, outcome, propensity)
+    trial = _Trial(treated, outcome, propensity)
     tie = trial.ties(score)
 
     def running(values: np.ndarray) -> np.ndarray:
@@ -79,13 +78,8 @@ def uplift_curve(
         uplift -= running(control * trial.outcome) / running(control)
     share = running(np.ones(len(tie))) / len(tie)
     seen = np.isfinite(uplift)
-    return pd.DataFrame(
-        {
-            "share": np.append(0, share[seen]),
-            "uplift": np.append(np.nan, uplift[seen]),
-            "gain": np.append(0, (share * uplift)[seen]),
-        }
-    )
+    curve = pd.DataFrame({"share": np.append(0, share[seen]), "uplift": np.append(np.nan, uplift[seen])})
+    return curve.assign(gain=np.append(0, (share * uplift)[seen]))
 
 
 def normalised_auuc(score: ArrayLike, treated: ArrayLike, outcome: ArrayLike) -> float:
@@ -106,14 +100,8 @@ def lead(amounts: np.ndarray) -> np.ndarray:
     return np.asarray((running[..., -1:] + amounts) / 2 - running)
 
 
-@dataclass(frozen=True)
 class _Trial:
-    treated: np.ndarray
-    outcome: np.ndarray
-    weight: np.ndarray  # sums to 1 within each arm
-
-    @classmethod
-    def read(cls, treated: ArrayLike, outcome: ArrayLike, propensity: ArrayLike | None) -> Self:
+    def __init__(self, treated: ArrayLike, outcome: ArrayLike, propensity: ArrayLike | None) -> None:
         flags = _numbers("treated", treated, None)
         rows = len(flags)
         _refuse("treated", "neither 0 nor 1", (flags != 0) & (flags != 1))
@@ -122,16 +110,9 @@ class _Trial:
         chance = np.ones(rows) if propensity is None else _numbers("propensity", propensity, rows)
         _refuse("propensity", "not above 0 and at most 1", (chance <= 0) | (chance > 1))
         arm = flags.astype(np.intp)
-        weight = 1 / chance / np.bincount(arm, 1 / chance)[arm]
-        return cls(arm == 1, _numbers("outcome", outcome, rows), weight)
-
-    @property
-    def contrast(self) -> np.ndarray:
-        return np.where(self.treated, self.weight, -self.weight)
-
-    @property
-    def effect(self) -> float:
-        return float(self.contrast @ self.outcome)
+        self.treated, self.outcome = arm == 1, _numbers("outcome", outcome, rows)
+        self.weight = 1 / chance / np.bincount(arm, 1 / chance)[arm]  # sums to 1 within each arm
+        self.contrast = np.where(self.treated, self.weight, -self.weight)
 
     def centred(self, values: np.ndarray) -> np.ndarray:
         """The values less their weighted mean in each row's arm."""

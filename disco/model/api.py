@@ -103,7 +103,7 @@ class DiscoModel:
 
     def intervene(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Layer 2, E[Y(t) | x]: a column for each arm."""
-        return self._by_arm(frame, self.outcomes(frame).T)
+        return pd.DataFrame(self.outcomes(frame), frame.index, self._description.labels, float)
 
     def uplift(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Layer 2 minus the control: a column for each offer."""
@@ -119,20 +119,16 @@ class DiscoModel:
         """
         if reduction == "sample":
             draws = np.random.default_rng(seed).standard_normal((len(self.arms), len(frame)), np.float32)
-            return self._by_arm(
-                frame, self._ask(frame, lambda each, rows: each.at(torch.from_numpy(draws[:, rows])))
-            )
+            return self._by_arm(frame, lambda each, rows: each.at(torch.from_numpy(draws[:, rows])))
         if reduction not in get_args(Reduction):
             raise ConfigError(f"The reduction must be one of {get_args(Reduction)}, not {reduction!r}.")
-        return self._by_arm(frame, self._ask(frame, lambda each, _: getattr(each, reduction)()))
+        return self._by_arm(frame, lambda each, _: getattr(each, reduction)())
 
     def quantile(self, frame: pd.DataFrame, level: float) -> pd.DataFrame:
         """A quantile of Y(t | e) for each arm."""
         if not 0 < level < 1:
             raise ConfigError(f"A quantile's level lies between 0 and 1, unlike {level!r}.")
-        return self._by_arm(
-            frame, self._ask(frame, lambda each, _: each.at(torch.tensor(float(ndtri(level)))))
-        )
+        return self._by_arm(frame, lambda each, _: each.at(torch.tensor(float(ndtri(level)))))
 
     def subpopulation(self, frame: pd.DataFrame) -> pd.Series:
         """Algorithm 1: E[Y(t)] for a user drawn at random from these rows."""
@@ -215,8 +211,8 @@ class DiscoModel:
     def _ask(self, frame: pd.DataFrame, question: Callable[[Posterior, slice], Tensor]) -> np.ndarray:
         return scoring.ask(self.predictor, scoring.evidence(self.predictor, frame), question)
 
-    def _by_arm(self, frame: pd.DataFrame, answers: np.ndarray) -> pd.DataFrame:
-        return pd.DataFrame(answers.T, index=frame.index, columns=self._description.labels, dtype=float)
+    def _by_arm(self, frame: pd.DataFrame, question: Callable[[Posterior, slice], Tensor]) -> pd.DataFrame:
+        return pd.DataFrame(self._ask(frame, question).T, frame.index, self._description.labels, float)
 
     def _causes(self, frame: pd.DataFrame, offer: Any) -> np.ndarray:
         if not self.profile.outcome.binary:

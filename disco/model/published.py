@@ -51,18 +51,15 @@ def counterfactual_columns(model: DiscoModel, latest: pa.Table) -> dict[str, np.
 def next_outcome_forecasts(model: DiscoModel, pairs: pa.Table) -> dict[str, np.ndarray]:
     """Three forecasts of each prepared exposure's next outcome: Layer 3, consistency, and Layer 2."""
     predictor = model.predictor
-    following = read_treatment(predictor, pairs, following=True, strict=False)
+    following = read_treatment(predictor, pairs, following=True)
 
     def forecasts(posterior: Posterior, rows: slice) -> Tensor:
         treated = Treated(*(part[..., rows].to(predictor.device) for part in following))
         layer_2 = predictor.forecast(posterior.users, treated)
         # Consistency: the same outcome again, plus the uplift of a change of arm.
-        repeated = (posterior.evidence.outcome + layer_2.mean - posterior.factual.mean).clamp(
-            *predictor.family.bounds
-        )
-        return torch.stack(
-            [posterior.rerun(treated), torch.where(posterior.has_y, repeated, layer_2.mean), layer_2.mean]
-        )
+        repeated = posterior.evidence.outcome + layer_2.mean - posterior.factual.mean
+        repeated = torch.where(posterior.has_y, repeated.clamp(*predictor.family.bounds), layer_2.mean)
+        return torch.stack([posterior.rerun(treated), repeated, layer_2.mean])
 
     answers = scoring.ask(predictor, _evidence(model, pairs), forecasts)
     return dict(zip(("model", "it_repeats", "ignore_it"), answers, strict=True))
@@ -70,7 +67,7 @@ def next_outcome_forecasts(model: DiscoModel, pairs: pa.Table) -> dict[str, np.n
 
 def _evidence(model: DiscoModel, prepared: pa.Table) -> Evidence:
     predictor = model.predictor
-    treated = read_treatment(predictor, prepared, strict=False)
+    treated = read_treatment(predictor, prepared)
     outcome = torch.tensor(as_numbers(columns.OUTCOME, prepared[columns.OUTCOME]), dtype=torch.float32)
     everyone = torch.ones_like(treated.known)
     return Evidence(

@@ -112,10 +112,9 @@ def describe_training(
         outcome=describe_outcome(
             config.exposures.outcome,
             sample[columns.OUTCOME].to_numpy(),
-            lowest=exact.lowest,
+            tails=np.array(exact.tails),
             binary=exact.binary,
             zeros=exact.zeros / counts.training,
-            tails=np.array(exact.tails),
         ),
     )
 

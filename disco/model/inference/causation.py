@@ -1,16 +1,10 @@
 """Probabilities of causation for a binary outcome (Eq. 14-20 and 25)."""
 
-from typing import NamedTuple
-
 import numpy as np
 import pandas as pd
 
 Probability = np.ndarray | float
-
-
-class Bounds(NamedTuple):
-    low: Probability
-    high: Probability
+Bounds = tuple[Probability, Probability]  # low and high
 
 
 def tian_pearl(
@@ -29,14 +23,15 @@ def tian_pearl(
         y_if_treated, 1 - y_if_not, offer_yes + control_no, uplift + offer_no + control_yes
     )
     return {
-        "necessity": Bounds(
-            np.maximum(0, (y - y_if_not) / offer_yes), np.minimum(1, (1 - y_if_not - control_no) / offer_yes)
+        "necessity": (
+            np.maximum(0, (y - y_if_not) / offer_yes),
+            np.minimum(1, (1 - y_if_not - control_no) / offer_yes),
         ),
-        "sufficiency": Bounds(
+        "sufficiency": (
             np.maximum(0, (y_if_treated - y) / control_no),
             np.minimum(1, (y_if_treated - offer_yes) / control_no),
         ),
-        "necessity_and_sufficiency": Bounds(np.max(lows, axis=0), np.min(highs, axis=0)),
+        "necessity_and_sufficiency": (np.max(lows, axis=0), np.min(highs, axis=0)),
     }
 
 
@@ -67,6 +62,5 @@ def pool(users: pd.DataFrame, y_if_treated: np.ndarray, y_if_not: np.ndarray) ->
     pooled = {
         name: np.average(users[name], weights=weights, keepdims=True) for name, weights in conditions.items()
     }
-    return (
-        table(y_if_treated.mean(keepdims=True), y_if_not.mean(keepdims=True), **pooled).iloc[0].rename(None)
-    )
+    everyone = table(y_if_treated.mean(keepdims=True), y_if_not.mean(keepdims=True), **pooled)
+    return everyone.iloc[0].rename(None)

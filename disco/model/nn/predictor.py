@@ -141,11 +141,8 @@ class Predictor(nn.Module):
     def forecast(self, users: UserForecasts, treated: Treated) -> Forecast:
         """Layer 1: the distribution at each row's own treatment, or at the average one where it has none."""
         raw = Forecast(*(part.mean(0) for part in self.by_member(users.embedding, treated.code)))
-        correction = torch.where(
-            treated.known,
-            users.correction.gather(0, treated.arm[None])[0],
-            (self.shares * users.correction).sum(0),
-        )
+        own = users.correction.gather(0, treated.arm[None])[0]
+        correction = torch.where(treated.known, own, (self.shares * users.correction).sum(0))
         return raw._replace(mean=(raw.mean + correction).clamp(*self.family.bounds))
 
     def context(self, embedding: Tensor, has_x: Tensor) -> Context:
@@ -159,16 +156,10 @@ class Predictor(nn.Module):
         has_x = context.has_x
         loadings = self.action.loadings(context.for_loadings, has_x, treated.code)
         residual, score_variance = score.moments()
-        summary = torch.stack(
-            [residual, residual.abs(), residual.tanh(), score_variance, (~has_x).float()]
-        ).clamp(-8, 8)
+        summary = torch.stack([residual, residual.abs(), residual.tanh(), score_variance, (~has_x).float()])
         trait_encoder = self.abduction.trait_encoder
-        shift, log_stretch = trait_encoder(
-            context.for_traits,
-            treated.code,
-            treated.known,
-            torch.where(has_y, summary, trait_encoder.absent_y),
-        )
+        y = torch.where(has_y, summary.clamp(-8, 8), trait_encoder.absent_y)
+        shift, log_stretch = trait_encoder(context.for_traits, treated.code, treated.known, y)
         variance = (1 - loadings**2 * (1 - score_variance) * has_y) * torch.exp(2 * log_stretch.clamp(-3, 2))
         return Trait(loadings * residual * has_y + shift, variance)
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from disco.data.labels import Column, as_labels, as_numbers
 from disco.data.profile import Numeric
+from disco.data.weights import positions
 from disco.errors import DataError
 from disco.model.inputs import slots_of
 from disco.model.nn.encoding import ColumnEncoder, PiecewiseLinear
@@ -36,18 +37,15 @@ class TreatmentCoder:
             named = zip(self.treatment.columns, columns, strict=True)
             return self._read_doses([as_numbers(name, column) for name, column in named], strict)
         labels = as_labels(columns[0])
-        levels = labels.dictionary.to_pylist()
-        positions = np.append(pd.Index(self.treatment.arms).get_indexer(levels), 0)
-        level = labels.indices.fill_null(len(levels)).to_numpy()
-        arm = positions[level]
-        if strict and (arm < 0).any():
-            unknown = sorted(levels[each] for each in np.unique(level[arm < 0]))
+        arm = positions(labels, self.treatment.arms)
+        if strict and len(unknown := labels.filter(arm < 0).drop_null()):
+            names = sorted(unknown.unique().to_pylist())
             raise DataError(
-                f"The model was never trained on {', '.join(map(repr, unknown[:5]))}, which "
-                f"{self.treatment.columns[0]!r} holds in {(arm < 0).sum():,} rows. "
+                f"The model was never trained on {', '.join(map(repr, names[:5]))}, which "
+                f"{self.treatment.columns[0]!r} holds in {len(unknown):,} rows. "
                 f"Its arms are {', '.join(map(repr, self.treatment.arms))}."
             )
-        known, position = torch.from_numpy((level < len(levels)) & (arm >= 0)), torch.from_numpy(arm.clip(0))
+        known, position = torch.from_numpy(arm >= 0), torch.from_numpy(arm.clip(0))
         return self.arm_codes[:, position] * known, position, known
 
     def _read_doses(self, doses: list[np.ndarray], strict: bool = True) -> tuple[Tensor, Tensor, Tensor]:

@@ -30,9 +30,7 @@ class Checkpointer:
 
     def __init__(self, on_progress: Callable[[Progress], None] | None, resume: Path | None) -> None:
         self._on_progress = on_progress
-        self._state = (
-            load_file(resume / STATE_FILE) if resume else {"round": torch.zeros((), dtype=torch.long)}
-        )
+        self._state = load_file(resume / STATE_FILE) if resume else {"round": torch.tensor(0)}
         self._phase = ""
 
     def track(self, phase: str, tensors: Sequence[Tensor]) -> None:

@@ -61,13 +61,11 @@ class Examples(NamedTuple):
         return torch.arange(len(self.fold_key), device=self.fold_key.device)
 
 
-def read_treatment(
-    predictor: Predictor, table: Table, *, following: bool = False, strict: bool = True
-) -> Treated:
-    """The treatment in a prepared table."""
+def read_treatment(predictor: Predictor, table: Table, *, following: bool = False) -> Treated:
+    """The treatment in a prepared table. One that the model never saw counts as unknown."""
     arm, dose = (columns.NEXT_ARM, columns.next_dose) if following else (columns.ARM, columns.dose)
     names = [dose(position) for position in range(len(predictor.coder.treatment.doses))] or [arm]
-    return Treated(*predictor.coder([table[name] for name in names], strict=strict))
+    return Treated(*predictor.coder([table[name] for name in names], strict=False))
 
 
 def collect(predictor: Predictor, batches: Iterable[Table], seed: int) -> Examples:
@@ -98,17 +96,14 @@ def collect(predictor: Predictor, batches: Iterable[Table], seed: int) -> Exampl
 
 
 def _exposures(predictor: Predictor, batch: Table, *, following: bool) -> Exposures:
-    names = (
-        (columns.NEXT_OUTCOME, columns.NEXT_PROPENSITY)
-        if following
-        else (columns.OUTCOME, columns.PROPENSITY)
-    )
-    outcome, logged = (as_numbers(name, batch[name]) for name in names)
+    name = columns.NEXT_OUTCOME if following else columns.OUTCOME
+    outcome = as_numbers(name, batch[name])
     treatment = predictor.coder.treatment
-    treated = read_treatment(predictor, batch, following=following, strict=False)
+    treated = read_treatment(predictor, batch, following=following)
     weights = Weights.of(treatment, batch)
     compared = weights.inverse_propensity > 0
     if following:
+        logged = as_numbers(columns.NEXT_PROPENSITY, batch[columns.NEXT_PROPENSITY])
         weight = inverse_propensity(treatment, treated.arm.numpy(), logged) * compared
     else:
         weight = np.where(compared, weights.inverse_propensity, 1) * weights.importance

@@ -1,7 +1,8 @@
 """Chooses the inputs. Irrelevant ones are the largest source of uplift error, and slow down scoring."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import compress
 
 import torch
 from torch import Tensor
@@ -32,34 +33,21 @@ def significant(predictor: Predictor, examples: Examples) -> list[Input]:
         inputs, gradient = _first_layer(predictor, examples, part)
         wald += (inputs * (selector.T @ gradient.flatten(0, 1))).square().sum(1)
     collectives.all_sum(wald.mul_(len(examples.fold_key) / len(rows)))
-    return [
-        each
-        for each, amount in zip(predictor.spec.inputs, wald.tolist(), strict=True)
-        if amount > HYPER.min_wald
-    ]
+    return list(compress(predictor.spec.inputs, (wald > HYPER.min_wald).tolist()))
 
 
 def most_promising(
     predictor: Predictor, examples: Examples, held_out: Tensor, candidates: Sequence[Input], strength: float
 ) -> list[Input]:
     """The candidates with the largest score-test statistics. Training need not try the rest."""
-    basis = PiecewiseLinear(candidates, examples.slots).to(predictor.device)
+
+    def gradients(rows: Tensor) -> Tensor:
+        weight = (examples.now.weight[rows] * ~held_out[:, rows]).repeat(2, 1)[:, None]
+        return (_first_layer(predictor, examples, rows)[1] * weight).flatten(0, 1)
+
+    score, variance = _score_test(examples, candidates, gradients)
     towers, hidden, _ = predictor.abduction.feature_encoder.selector.shape
-    score, variance = torch.zeros(2, towers * hidden, len(candidates), device=predictor.device)
-    rows = examples.rows[: SEARCH_ROWS // collectives.count()]
-    for part in rows.split(CHUNK):
-        weight = (examples.now.weight[part] * ~held_out[:, part]).repeat(2, 1)[:, None]
-        gradient = (_first_layer(predictor, examples, part)[1] * weight).flatten(0, 1)
-        inputs = basis(examples.values[part].T)
-        score.addmm_(gradient, inputs.T)
-        variance.addmm_(gradient.square(), inputs.square_().T)
-    z = (
-        (collectives.all_sum(score) ** 2 / collectives.all_sum(variance))
-        .nan_to_num(0, 0)
-        .view(towers, hidden, -1)
-        .mean(1)
-        .sqrt()
-    )
+    z = (score**2 / variance).nan_to_num(0, 0).view(towers, hidden, -1).mean(1).sqrt()
     excess = (z / _thresholds(predictor, candidates)).unflatten(0, (2, -1)).mean(1).amax(0)
     best = excess.topk(min(HYPER.max_new_inputs, len(candidates)))
     return [candidates[position] for position in best.indices[best.values > 0.6 * strength].tolist()]
@@ -68,21 +56,31 @@ def most_promising(
 @torch.no_grad()
 def misfit_inputs(predictor: Predictor, examples: Examples, candidates: Sequence[Input]) -> list[Input]:
     """The candidates along which some arm's residuals have a slope, as when the family's shape is wrong."""
-    basis = PiecewiseLinear(candidates, examples.slots).to(predictor.device)
     arms = torch.arange(len(predictor.shifts), device=predictor.device)[:, None]
-    score, variance = torch.zeros(2, len(arms), len(candidates), device=predictor.device)
-    for rows in examples.rows[: SEARCH_ROWS // collectives.count()].split(CHUNK):
-        now, values = examples.now.take(rows), examples.values[rows].T
-        forecast = predictor.family.forecast(now.parameters(predictor, predictor.embedding(values)))
+
+    def residuals_by_arm(rows: Tensor) -> Tensor:
+        now, embedding = examples.now.take(rows), predictor.embedding(examples.values[rows].T)
+        forecast = predictor.family.forecast(now.parameters(predictor, embedding))
         residual = (now.outcome - forecast.mean.mean(0)) / predictor.family.noise(forecast).mean(0)
-        by_arm, inputs = (now.arm == arms) * (residual * now.weight * now.compared), basis(values)
-        score.addmm_(by_arm, inputs.T)
-        variance.addmm_(by_arm.square(), inputs.square_().T)
-    z = (collectives.all_sum(score).abs() / collectives.all_sum(variance).sqrt()).nan_to_num(0, 0).amax(0)
+        return (now.arm == arms) * (residual * now.weight * now.compared)
+
+    score, variance = _score_test(examples, candidates, residuals_by_arm)
+    z = (score.abs() / variance.sqrt()).nan_to_num(0, 0).amax(0)
     chance = math.sqrt(2 * math.log(max(score.numel(), 1)))
-    return [
-        each for each, off in zip(candidates, (z > chance + HYPER.misfit_margin).tolist(), strict=True) if off
-    ]
+    return list(compress(candidates, (z > chance + HYPER.misfit_margin).tolist()))
+
+
+def _score_test(
+    examples: Examples, candidates: Sequence[Input], residuals: Callable[[Tensor], Tensor]
+) -> tuple[Tensor, Tensor]:
+    """The sum over rows of each residual times each candidate, and its variance: (residuals, candidates)."""
+    basis = PiecewiseLinear(candidates, examples.slots).to(examples.values.device)
+    score = variance = examples.values.new_zeros(())
+    for rows in examples.rows[: SEARCH_ROWS // collectives.count()].split(CHUNK):
+        residual, inputs = residuals(rows), basis(examples.values[rows].T)
+        score = score.addmm(residual, inputs.T)
+        variance = variance.addmm(residual.square(), inputs.square_().T)
+    return collectives.all_sum(score), collectives.all_sum(variance)
 
 
 def _thresholds(predictor: Predictor, inputs: Sequence[Input]) -> Tensor:

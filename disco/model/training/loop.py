@@ -15,6 +15,8 @@ from disco.model.training.examples import CHUNK
 from disco.model.training.hyperparameters import HYPER
 from disco.model.training.optimiser import Adam, GroupLasso
 
+Loss = Callable[[Tensor], Tensor]  # row numbers to the loss of each member on each row
+
 VALIDATION_ROWS = 32_768
 
 
@@ -22,7 +24,7 @@ VALIDATION_ROWS = 32_768
 class Phase:
     name: str
     parameters: Mapping[str, nn.Parameter]  # those named `weight` decay
-    loss: Callable[[Tensor], Tensor]  # row numbers to the loss of each member on each row
+    loss: Loss
     rows: Tensor  # the row numbers to learn from, in a random order of users
     held_out: Tensor  # (members, all rows): where a member validates and does not train
     weight: Tensor  # (all rows,)
@@ -37,7 +39,7 @@ class Phase:
         return self.rows[self.held_out[:, self.rows].any(0)][: VALIDATION_ROWS // collectives.count()]
 
     @torch.no_grad()
-    def validate(self, loss: Callable[[Tensor], Tensor]) -> Tensor:
+    def validate(self, loss: Loss) -> Tensor:
         """The mean of `loss` over the rows that each member holds out."""
         sums = self.weight.new_zeros(2)
         for part in self._validation_rows.split(CHUNK):
@@ -70,10 +72,8 @@ def minimise(phase: Phase, checkpointer: Checkpointer, seed: int) -> None:
 
     best, best_loss = adam.weights.clone(), _validate(phase, adam).double()
     finished_rounds = torch.zeros((), dtype=torch.long)
-    moments = adam.velocity, adam.squares
-    checkpointer.track(
-        phase.name, [adam.weights, *moments, adam.average, adam.step, best, best_loss, finished_rounds]
-    )
+    adam_state = adam.weights, adam.velocity, adam.squares, adam.average, adam.step
+    checkpointer.track(phase.name, [*adam_state, best, best_loss, finished_rounds])
     find_gradient, take_step = as_cuda_graph(find_gradient, device), as_cuda_graph(take_step, device)
     while finished_rounds < HYPER.rounds:
         training_loss.zero_()
@@ -99,10 +99,8 @@ def _shuffled(rows: Tensor, count: int, seed: int) -> Tensor:
         return rows.new_zeros(count)
     random = torch.Generator(rows.device).manual_seed(seed)
     passes = math.ceil(count / len(rows))
-    order = torch.cat(
-        [torch.randperm(len(rows), generator=random, device=rows.device) for _ in range(passes)]
-    )
-    return rows[order[:count]]
+    orders = [torch.randperm(len(rows), generator=random, device=rows.device) for _ in range(passes)]
+    return rows[torch.cat(orders)[:count]]
 
 
 @torch.no_grad()

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import nn
@@ -29,33 +29,20 @@ from disco.model.training.traits import next_exposure_likelihood, pairs_of, trai
 MAX_OFFSET = 1e6  # of the outcome, in its deviations
 
 
-@dataclass(frozen=True)
 class Plan:
     """How much work a table of this size needs."""
 
-    members: int
-    folds: int
-    fine_pieces: int
-    batch_size: int
-    steps: int  # in each phase
-    trends: Schedule
-
-    @classmethod
-    def of(cls, profile: Profile, settings: ModelSettings) -> Self:
+    def __init__(self, profile: Profile, settings: ModelSettings) -> None:
         rows = profile.rows
         largest = int(HYPER.max_batch * min(profile.outcome.rarity(HYPER.common_rate), HYPER.max_rarity))
-        batch_size = min(max(rows // 16, HYPER.min_batch), largest)
-        steps = max(HYPER.min_steps, int(0.8 * math.sqrt(rows)), rows // batch_size)  # at least one epoch
-        members, folds = HYPER.ensembles[(rows > HYPER.small_rows) + (rows > HYPER.large_rows)]
-        large_binary = profile.outcome.binary and rows > HYPER.large_rows
-        return cls(
-            members,
-            folds,
-            min(rows // 64, 50 if rows <= HYPER.small_rows else 100),  # 64 rows or more for each ramp
-            batch_size,
-            min(steps, settings.max_steps or steps),
-            HYPER.trends._replace(learning_rate=HYPER.large_binary_rate) if large_binary else HYPER.trends,
-        )
+        self.batch_size = min(max(rows // 16, HYPER.min_batch), largest)
+        steps = max(HYPER.min_steps, int(0.8 * math.sqrt(rows)), rows // self.batch_size)  # an epoch or more
+        self.steps = min(steps, settings.max_steps or steps)  # in each phase
+        self.members, self.folds = HYPER.ensembles[(rows > HYPER.small_rows) + (rows > HYPER.large_rows)]
+        self.fine_pieces = min(rows // 64, 50 if rows <= HYPER.small_rows else 100)  # 64 rows or more a ramp
+        self.trends = HYPER.trends
+        if profile.outcome.binary and rows > HYPER.large_rows:
+            self.trends = HYPER.trends._replace(learning_rate=HYPER.large_binary_rate)
 
 
 def fit_predictor(
@@ -90,11 +77,11 @@ class _Fit:
         checkpointer: Checkpointer,
     ) -> None:
         self.seed, self.checkpointer = settings.seed, checkpointer
-        self.plan = Plan.of(profile, settings)
+        self.plan = Plan(profile, settings)
         self.candidates = all_inputs(profile.features, profile.rows, HYPER.coarse_pieces)
-        trends = tuple(each for each in self.candidates if not each.detail)
+        self.trend_inputs = tuple(each for each in self.candidates if not each.detail)
         members = 1 if settings.loss == "paper" else self.plan.members
-        spec = ModelSpec.of(profile, trends, Sizes(members=members))
+        spec = ModelSpec.of(profile, self.trend_inputs, Sizes(members=members))
         self.predictor = Predictor(spec, slots_of(self.candidates)).to(device)
         self.examples = collect(self.predictor, batches, self.seed)
         fold = self.examples.fold_key % self.plan.folds
@@ -109,7 +96,7 @@ class _Fit:
 
     def by_paper_loss(self) -> Findings:
         phase = self._outcome_phase("paper", HYPER.trends._replace(length=4))
-        loss = objectives.paper_loss(self.predictor, self.examples)
+        loss = partial(objectives.paper_loss, self.predictor, self.examples)
         self._minimise(replace(phase, loss=loss, parameters=_parameters(self.predictor), decay=0))
         return self._findings(calibrate(self.predictor, self.examples, self.held_out), learned=False)
 
@@ -130,7 +117,8 @@ class _Fit:
         for number, schedule in enumerate(HYPER.relaxations, start=1):
             best = self.predictor
             phase = self._refine(f"relaxation_{number}", schedule)
-            if phase.validate(objectives.change_in_means(best, self.predictor, self.examples)) > -min_gain:
+            change = partial(objectives.change_in_means, best, self.predictor, self.examples)
+            if phase.validate(change) > -min_gain:
                 self.predictor = best
                 break
         self._use_inputs(significant(self.predictor, self.examples))
@@ -139,22 +127,21 @@ class _Fit:
 
     def _refit_means(self) -> None:
         """The likelihood is the more efficient where its shape holds, so it gives way only where it fails."""
-        trends = [each for each in self.candidates if not each.detail]
         for number, schedule in enumerate(HYPER.means, start=1):
             inputs = self.predictor.spec.inputs
-            if not (off := misfit_inputs(self.predictor, self.examples, ramps_first((*inputs, *trends)))):
+            off = misfit_inputs(self.predictor, self.examples, ramps_first(inputs + self.trend_inputs))
+            if not off:
                 return
             self._use_inputs([*inputs, *off])
-            phase = self._outcome_phase(f"means_{number}", schedule)
-            self._minimise(replace(phase, loss=objectives.outcome_means(self.predictor, self.examples)))
+            loss = partial(objectives.outcome_means, self.predictor, self.examples)
+            self._minimise(replace(self._outcome_phase(f"means_{number}", schedule), loss=loss))
 
     def _refine(self, name: str, schedule: Schedule) -> Phase:
         """Drops the inputs that are not significant, adds the most promising others, and trains."""
         kept = significant(self.predictor, self.examples)
         profile, in_use = self.predictor.spec.profile, {each.feature for each in kept}
-        fine = all_inputs(
-            [each for each in profile.features if each.name in in_use], profile.rows, self.plan.fine_pieces
-        )
+        features = [each for each in profile.features if each.name in in_use]
+        fine = all_inputs(features, profile.rows, self.plan.fine_pieces)
         others = ramps_first((*self.candidates, *fine), without=kept)
         new = most_promising(self.predictor, self.examples, self.held_out, others, schedule.strength)
         self._use_inputs(kept + new)
@@ -172,7 +159,7 @@ class _Fit:
             parameters=_parameters(
                 predictor.abduction.feature_encoder, predictor.action.mechanism, predictor.lineup_offsets
             ),
-            loss=objectives.outcome_likelihood(predictor, self.examples, schedule.beta),
+            loss=partial(objectives.outcome_likelihood, predictor, self.examples, schedule.beta),
             rows=self.examples.rows,
             held_out=self.held_out,
             weight=self.examples.now.weight,
@@ -188,7 +175,7 @@ class _Fit:
         phase = Phase(
             name="population",
             parameters={"absent_x": self.predictor.abduction.absent_x},
-            loss=objectives.population_likelihood(self.predictor, self.examples),
+            loss=partial(objectives.population_likelihood, self.predictor, self.examples),
             rows=self.examples.rows[:16_384],
             held_out=self.held_out,
             weight=self.examples.now.weight,

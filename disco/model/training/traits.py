@@ -11,7 +11,7 @@ from disco.model.outcomes.family import LatentScore
 from disco.model.training import collectives
 from disco.model.training.examples import CHUNK, Examples
 from disco.model.training.hyperparameters import HYPER
-from disco.model.training.objectives import Loss
+from disco.model.training.loop import Loss
 
 
 class Pairs(NamedTuple):
@@ -38,20 +38,11 @@ def pairs_of(predictor: Predictor, examples: Examples, rows: Tensor) -> Pairs:
         now, following = examples.now.take(part), examples.following.take(part)
         users = predictor.users(examples.values[part].T, has_x)
         treated = Treated(now.code.T * has_t, now.arm, has_t)
-        score = predictor.family.score(predictor.forecast(users, treated), now.outcome)
-        next_score = predictor.family.score(predictor.forecast(users, following.treated), following.outcome)
-        parts.append(
-            (
-                part,
-                users.embedding,
-                has_x,
-                treated.code,
-                has_t,
-                torch.stack(score),
-                following.code.T,
-                torch.stack(next_score),
-            )
+        score, next_score = (
+            torch.stack(predictor.family.score(predictor.forecast(users, given), outcome))
+            for given, outcome in ((treated, now.outcome), (following.treated, following.outcome))
         )
+        parts.append((part, users.embedding, has_x, treated.code, has_t, score, following.code.T, next_score))
     return Pairs(*(torch.cat(pieces, dim=-1) for pieces in zip(*parts, strict=True)))
 
 

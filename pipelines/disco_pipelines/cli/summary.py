@@ -7,6 +7,7 @@ from disco_pipelines.night.publishing import Manifest
 
 
 def summary(manifest: Manifest, output: Path) -> str:
+    files = {"report": manifest.report, **manifest.tables}
     lines = [
         f"{manifest.as_of}: version {manifest.model_version} scored {manifest.rows['scores']:,} users.",
         *manifest.reasons,
@@ -16,10 +17,7 @@ def summary(manifest: Manifest, output: Path) -> str:
         "",
         *_findings(manifest),
         "",
-        *(
-            f"{name:<16} {output / path}"
-            for name, path in {"report": manifest.report, **manifest.tables}.items()
-        ),
+        *(f"{name:<16} {output / path}" for name, path in files.items()),
     ]
     return "\n".join(lines)
 

@@ -24,7 +24,7 @@ def allocate(
     explore_only: bool = False,
 ) -> Allocation:
     """Writes `assignments` to the new folder `target`. `treatment` is that of the model that scored."""
-    assigner = Assigner.of(treatment, config, as_of)
+    assigner = Assigner(treatment, config, as_of)
     present = pq.read_schema(batches.parquet_files(scores)[0]).names
     columns = assigner.columns + (["eligible"] if "eligible" in present else [])
 

@@ -65,6 +65,4 @@ class Scorer:
 
 @lru_cache(maxsize=4)
 def load_model(folder: Path, device: str = "cpu") -> DiscoModel:
-    model = DiscoModel.load(folder)
-    model.to(device)
-    return model
+    return DiscoModel.load(folder).to(device)

@@ -50,11 +50,8 @@ def full_disk_message(error: BaseException) -> str | None:
 def read_status(output: Path) -> Status | None:
     status = read_record(output / STATUS, Status)
     if status and status.state == "running":
-        try:
-            with exclusive(output, wait_seconds=0):
-                return status.model_copy(update={"state": "interrupted"})
-        except Busy:
-            pass
+        with suppress(Busy), exclusive(output, wait_seconds=0):
+            return status.model_copy(update={"state": "interrupted"})
     return status
 
 

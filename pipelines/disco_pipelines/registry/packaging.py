@@ -22,12 +22,8 @@ def log_model(run_id: str, folder: Path, feature_types: Mapping[str, str]) -> Mo
     model = DiscoModel.load(folder)
     inputs = Schema([ColSpec(feature_types[name], name) for name in model.features])
     gaps = pa.table({name: pa.nulls(1, pa.float32()) for name in model.features})
-    outputs = Schema(
-        [
-            ColSpec(DataType.from_numpy_type(values.dtype), name)
-            for name, values in score_columns(model, gaps).items()
-        ]
-    )
+    scores = score_columns(model, gaps)
+    outputs = Schema([ColSpec(DataType.from_numpy_type(scores[name].dtype), name) for name in scores])
     with mlflow.start_run(run_id):
         info: ModelInfo = mlflow.pyfunc.log_model(
             name="model",

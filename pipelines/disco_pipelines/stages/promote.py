@@ -47,13 +47,8 @@ def _judge(night: Night, challenger: Version, champion: Version | None, evaluati
         old = update_safety(night, champion, stored_safety(night, champion), evaluation.champion)
         age = champion_age(night, champion)
     new = update_safety(night, challenger, inherited(old, evaluation, night.as_of), evaluation.challenger)
-    return decide(
-        evaluation,
-        age,
-        night.config.promotion,
-        challenger_hold=new.hold,
-        champion_hold=old.hold if old else None,
-    )
+    old_hold = old.hold if old else None
+    return decide(evaluation, age, night.config.promotion, challenger_hold=new.hold, champion_hold=old_hold)
 
 
 def champion_age(night: Night, champion: Version) -> int:

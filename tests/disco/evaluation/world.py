@@ -65,7 +65,7 @@ def profile_of(table: pa.Table, arms=ARMS) -> Profile:
         rows=len(table),
         features=describe_features(table.select(FEATURES).to_pandas(), FEATURES, ["city"]),
         treatment=Treatment(columns=("coupon",), arms=arms, shares=(1 / len(arms),) * len(arms)),
-        outcome=describe_outcome("retained", outcome, lowest=outcome.min(), binary=binary, zeros=zeros),
+        outcome=describe_outcome("retained", outcome, tails=outcome, binary=binary, zeros=zeros),
     )
 
 
@@ -147,7 +147,7 @@ def scores_of(outcomes, ids=None, arms=ARMS, **more) -> pa.Table:
 
 def allocated(scores, config, treatment=PROFILE.treatment, as_of=TONIGHT, batches=1, **options):
     """The assignments as a frame, and their summary."""
-    assigner = Assigner.of(treatment, config, as_of)
+    assigner = Assigner(treatment, config, as_of)
     parts = [scores.take(rows) for rows in np.array_split(np.arange(len(scores)), batches)]
 
     def scan(plan):

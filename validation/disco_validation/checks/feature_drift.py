@@ -34,10 +34,8 @@ def compare_users(
 
 
 def check_units(sample: pd.DataFrame, profile: Profile) -> Iterator[Check]:
-    times, numeric = (
-        sample[columns.TIME],
-        [each.name for each in profile.features if isinstance(each, Numeric)],
-    )
+    times = sample[columns.TIME]
+    numeric = [each.name for each in profile.features if isinstance(each, Numeric)]
     faults = {name: change_of_units(sample[name], times) for name in numeric}
     # An outcome that is summed over a window changes its units gradually.
     faults[profile.outcome.name] = change_of_units(sample[columns.OUTCOME], times, spread=12)
