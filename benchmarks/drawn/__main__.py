@@ -1,0 +1,62 @@
+"""Uplift error of a default DiscoModel over the best peer's, on worlds drawn at random.
+
+    python -m benchmarks.drawn peers.jsonl FIRST_SEED COUNT
+
+The peers' errors are kept in the file, so each runs once. DiscoModel is fitted anew every time.
+"""
+
+import argparse
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.drawn.errors import error, peer_errors
+from benchmarks.drawn.world import World, draw_recipe
+from benchmarks.reporting import markdown
+from disco.errors import DataError
+
+LOSS = 1.15  # a ratio above this counts as a lost world
+
+
+def compare(world: World, kept: Path, limit: float) -> dict[str, object]:
+    peers = peer_errors(world, kept, limit)
+    if peers.empty:
+        raise SystemExit(f"No peer finished world {world.seed}. Raise --limit.")
+    try:
+        ours = error(world, "DiscoModel")
+    except DataError as refusal:
+        print(f"World {world.seed} was refused: {refusal}")
+        ours = np.inf
+    # Where there is no effect, an error can be 0. The floor is a quarter of a difference in means' error.
+    floor = world.noise * np.sqrt(2 * world.recipe.arms / world.recipe.rows) / 4
+    return {
+        **asdict(world.recipe),
+        "DiscoModel": ours,
+        "peers finished": len(peers),
+        "best peer": peers.idxmin(),
+        "its error": peers.min(),
+        "ratio": max(ours, floor) / max(peers.min(), floor),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("peers", type=Path)
+    parser.add_argument("first_seed", type=int)
+    parser.add_argument("count", type=int)
+    parser.add_argument("--limit", type=float, default=600, help="seconds for one peer on one world")
+    arguments = parser.parse_args()
+    arguments.peers.touch()
+    seeds = range(arguments.first_seed, arguments.first_seed + arguments.count)
+    rows = [compare(World(draw_recipe(seed), seed), arguments.peers, arguments.limit) for seed in seeds]
+    table = pd.DataFrame(rows, index=pd.Index(seeds, name="seed"))
+    print(markdown(table))
+    ratios = table["ratio"]
+    print(f"Geometric mean {np.exp(np.log(ratios).mean()):.2f}.", end=" ")
+    print(f"{(ratios > LOSS).sum()} of {len(ratios)} worlds are above {LOSS}.")
+
+
+if __name__ == "__main__":
+    main()
