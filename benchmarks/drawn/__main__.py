@@ -20,7 +20,7 @@ from disco.errors import DataError
 LOSS = 1.15  # a ratio above this counts as a lost world
 
 
-def compare(world: World, kept: Path, limit: float) -> dict[str, object]:
+def compare(world: World, kept: Path, limit: int) -> dict[str, object]:
     peers = peer_errors(world, kept, limit)
     if peers.empty:
         raise SystemExit(f"No peer finished world {world.seed}. Raise --limit.")
@@ -46,7 +46,7 @@ def main() -> None:
     parser.add_argument("peers", type=Path)
     parser.add_argument("first_seed", type=int)
     parser.add_argument("count", type=int)
-    parser.add_argument("--limit", type=float, default=600, help="seconds for one peer on one world")
+    parser.add_argument("--limit", type=int, default=600, help="processor seconds for one peer on one world")
     arguments = parser.parse_args()
     arguments.peers.touch()
     seeds = range(arguments.first_seed, arguments.first_seed + arguments.count)

@@ -2,7 +2,9 @@
 
 import json
 import multiprocessing
-from multiprocessing.connection import Connection
+import resource
+import signal
+from multiprocessing.queues import SimpleQueue
 from pathlib import Path
 
 import pandas as pd
@@ -19,8 +21,8 @@ def error(world: World, method: str) -> float:
     return rmse(model.fit(training.frame, **training.roles, **world.keywords).uplift(test.frame), test.uplift)
 
 
-def peer_errors(world: World, kept: Path, limit: float) -> pd.Series:
-    """Of the peers that finish within `limit` seconds. A higher limit tries the others again."""
+def peer_errors(world: World, kept: Path, limit: int) -> pd.Series:
+    """Of the peers that finish within `limit` processor seconds. A higher limit tries the others again."""
     # A change to the generator changes this sum, so that no kept result is set against other data.
     data = f"{world.seed}: {world.training().frame['outcome'].abs().sum():.8g}"
     records = {r["method"]: r for r in map(json.loads, kept.read_text().splitlines()) if r["data"] == data}
@@ -34,22 +36,22 @@ def peer_errors(world: World, kept: Path, limit: float) -> pd.Series:
     return pd.Series({method: record["error"] for method, record in records.items()}, dtype=float).dropna()
 
 
-def _error_within(limit: float, seed: int, method: str) -> float | None:
-    """None when time runs out. A peer that crashes raises EOFError: leaving it out would flatter us."""
+def _error_within(limit: int, seed: int, method: str) -> float | None:
+    """None when time runs out. A peer that crashes stops the run: leaving it out would flatter us."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([__name__])  # so that the peers are imported once
-    ours, theirs = context.Pipe()
-    process = context.Process(target=_send_error, args=(seed, method, theirs))
+    results = context.SimpleQueue()
+    process = context.Process(target=_send_error, args=(limit, seed, method, results))
     process.start()
-    theirs.close()
-    try:
-        ours.recv()
-        return ours.recv() if ours.poll(limit) else None
-    finally:
-        process.kill()
-        process.join()
+    process.join()
+    if process.exitcode == -signal.SIGXCPU:
+        return None
+    if process.exitcode:
+        raise SystemExit(f"The {method} crashed on world {seed}.")
+    return results.get()
 
 
-def _send_error(seed: int, method: str, pipe: Connection) -> None:
-    pipe.send("started")  # so that the server's start does not count against the limit
-    pipe.send(error(World(draw_recipe(seed), seed), method))
+def _send_error(limit: int, seed: int, method: str, results: SimpleQueue) -> None:
+    # Processor time, so that a busy machine leaves out no more peers than an idle one.
+    resource.setrlimit(resource.RLIMIT_CPU, (limit, resource.RLIM_INFINITY))
+    results.put(error(World(draw_recipe(seed), seed), method))
