@@ -3,8 +3,8 @@
 Features keep the names that the config gives them: float32, or text when categorical, with null for a gap.
 The other columns start with `disco_`, which no feature may.
 
-exposures   each finished exposure that could have gone another way:
-            USER_ID, USER_HASH, TIME, HOLDOUT, ARM, OUTCOME, PROPENSITY, doses, NEXT_*, features
+exposures   each finished exposure that can be learned from:
+            USER_ID, USER_HASH, TIME, HOLDOUT, ARM, OUTCOME, PROPENSITY, RANDOM, doses, NEXT_*, features
 latest      each user's latest finished exposure: USER_ID, ARM, OUTCOME, doses, features
 population  each user to score: USER_ID, USER_HASH, ELIGIBLE, UNREADABLE, features
 
@@ -27,7 +27,10 @@ TIME = "disco_time"  # float64: days since 1970, or the number given; null when 
 HOLDOUT = "disco_holdout"  # never trained on; decided by USER_HASH alone
 ARM = "disco_arm"  # text; with doses, the offer that the dose is close to, or null
 OUTCOME = "disco_outcome"  # float64
-PROPENSITY = "disco_propensity"  # float64, as logged; null when none is logged
+PROPENSITY = (
+    "disco_propensity"  # float64, as logged; null when none is logged, and in a row that is not RANDOM
+)
+RANDOM = "disco_random"  # false where the column that `random` names says so; otherwise true
 ELIGIBLE = "disco_eligible"
 
 # The same user's next exposure, null where there is none.

@@ -7,6 +7,27 @@ from disco.data.profile import Profile, Treatment
 from disco.limits import MIN_ROWS_PER_ARM
 
 
+def random_setting_fault(random: bool | str, *, doses: bool, propensity: bool) -> str | None:
+    if random is not True and doses:
+        return "`random` must be true with numeric doses: targeting is adjusted for only between named arms"
+    if random is False and propensity:
+        return (
+            "`random` cannot be false with a `propensity`, which says that chance chose the arms. "
+            "Remove `random` if the propensities are the true ones, and otherwise remove `propensity`"
+        )
+    return None
+
+
+def random_rows_fault(column: str, arm_rows: Mapping[str, int]) -> str | None:
+    """`arm_rows` counts the rows that `column` marks as random."""
+    listed = ", ".join(f"{arm!r} has {rows}" for arm, rows in arm_rows.items() if rows < MIN_ROWS_PER_ARM)
+    fault = (
+        f"each arm needs {MIN_ROWS_PER_ARM} training rows that column {column!r} marks as random, but "
+        f"{listed}. Leave such an offer's rows out, or set `random` to false to rely on the features alone."
+    )
+    return fault if listed else None
+
+
 def control_fault(column: str, arm_rows: Mapping[str, int]) -> str | None:
     """`arm_rows` starts with the control."""
     control, found = next(iter(arm_rows)), ", ".join(repr(arm) for arm, rows in arm_rows.items() if rows)

@@ -11,12 +11,20 @@ from disco import limits
 from disco.data import columns
 from disco.data.doses import nearest_offer
 from disco.data.duplicate_rows import twin_sets
-from disco.data.experiment_faults import control_fault, outcome_fault, small_arm_fault, time_fault
+from disco.data.experiment_faults import (
+    control_fault,
+    outcome_fault,
+    random_rows_fault,
+    random_setting_fault,
+    small_arm_fault,
+    time_fault,
+)
 from disco.data.labels import Label, as_labels, as_numbers, label_of, require_columns
 from disco.data.periods import OTHER_DOSE, count_by_hour, find_periods
 from disco.data.profile import (
     SAMPLE_ROWS,
     Profile,
+    assignment_of,
     describe_features,
     describe_outcome,
     describe_treatment,
@@ -27,6 +35,7 @@ Dose = float | Sequence[float]
 
 MAX_NUMBERS_AS_LABELS = 20  # different ones; text with more is an amount that was spelled oddly
 FRACTION = r"\D{0,4}\d[\d,]*[.,]\d+\D{0,4}"  # with any unit, as in "USD 12.50"
+FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
 @dataclass(frozen=True)
@@ -42,6 +51,7 @@ class Roles:
     user_id: str | None
     time: str | None
     propensity: str | None
+    random: bool | str = True  # or a column that marks the rows assigned at random
 
     def check(self, frame: pd.DataFrame) -> None:
         if isinstance(self.features, str) or not len(self.features):
@@ -62,9 +72,17 @@ class Roles:
             raise ConfigError(f"`categorical` names {sorted(unlisted)}, which are not among the features.")
         if self.offers is None and len(self.treatment) > 1:
             raise ConfigError("A treatment of several columns needs `offers`: the doses to score.")
-        optional = [name for name in (self.user_id, self.time, self.propensity) if name]
+        if not isinstance(self.random, bool | str):
+            raise ConfigError("`random` must be True, False, or the name of a column.")
+        if self.random in (*self.features, *self.treatment, self.outcome):
+            raise ConfigError(f"{self.random!r} marks the random rows, so it cannot have another role.")
+        doses, logged = self.offers is not None, bool(self.propensity)
+        if fault := random_setting_fault(self.random, doses=doses, propensity=logged):
+            raise ConfigError(f"{fault}.")
+        optional = [name for name in (self.user_id, self.time) if name]
+        optional += [self.random] if isinstance(self.random, str) else []
         names = [*self.features, *self.treatment, self.outcome, *optional]
-        require_columns(frame, names)
+        require_columns(frame, [*names, self.propensity] if self.propensity else names)
         if frame.empty:
             raise DataError("The frame has no rows.")
         for name in (*self.treatment, self.outcome, *optional):
@@ -78,7 +96,11 @@ def prepare(frame: pd.DataFrame, roles: Roles) -> tuple[pd.DataFrame, Profile, t
     outcome = as_numbers(roles.outcome, frame[roles.outcome])
     _refuse(frame, ~(np.abs(outcome) < 1e18), f"{roles.outcome!r} is infinite")
     gaps = np.full(len(frame), np.nan)
-    given = as_numbers(roles.propensity, frame[roles.propensity]) if roles.propensity else gaps
+    random = _flags(frame, roles.random) if isinstance(roles.random, str) else np.ones(len(frame), bool)
+    given = gaps
+    if roles.propensity:
+        given = np.where(random, as_numbers(roles.propensity, frame[roles.propensity]), np.nan)
+        _refuse(frame, random & np.isnan(given), f"{roles.propensity!r} is missing")
     _refuse(frame, (given <= 0) | (given > 1), f"{roles.propensity!r} is not a probability above 0")
 
     exposure = pd.DataFrame(
@@ -92,9 +114,10 @@ def prepare(frame: pd.DataFrame, roles: Roles) -> tuple[pd.DataFrame, Profile, t
         user = twin_sets(frame[features], exposure.assign(time=time))
     exposure = exposure.assign(**{columns.USER_HASH: user.astype(np.int64), columns.TIME: time})
     rows = pd.concat([frame[features].reset_index(drop=True), exposure], axis=1)
+    rows[columns.RANDOM] = random
     if (given == 1).any():
         # Such a row says nothing about the other arms, and would bias the comparison with them.
-        rows = rows[given < 1]
+        rows = rows[given != 1]
         if rows.empty:
             raise DataError(f"{roles.propensity!r} is 1 in every row, so nothing was left to chance.")
     rows = pd.concat([rows, _next_exposures(rows[exposure.columns])], axis=1)
@@ -102,14 +125,18 @@ def prepare(frame: pd.DataFrame, roles: Roles) -> tuple[pd.DataFrame, Profile, t
     sample = rows.sample(SAMPLE_ROWS, random_state=0) if len(rows) > SAMPLE_ROWS else rows
     offers = _named_doses(roles)
     labels = tuple(offers) or _labels(rows, frame, roles)
-    counts = rows[columns.ARM].value_counts()
+    drawn = rows.loc[rows[columns.RANDOM], [columns.TIME, columns.ARM, columns.PROPENSITY]]
+    counts = drawn[columns.ARM].value_counts()
     arm_rows = {arm: counts.get(arm, 0) for arm in map(label_of, labels)}
-    treatment = describe_treatment(roles.treatment, arm_rows, offers, rows)
+    assignment = assignment_of(roles.random, len(rows) - len(drawn))
+    if assignment == "mixed" and (fault := random_rows_fault(str(roles.random), arm_rows)):
+        raise DataError(fault[0].upper() + fault[1:])
+    treatment = describe_treatment(roles.treatment, arm_rows, offers, rows, assignment)
     if offers and all(dose.distinct == 1 for dose in treatment.doses):
         raise DataError(f"Every row has the same dose in {list(roles.treatment)}.")
     if roles.time:
-        arm = rows[columns.ARM].astype(object).fillna(OTHER_DOSE) if offers else rows[columns.ARM]
-        counted = count_by_hour(rows[columns.TIME].to_numpy(), arm, rows[columns.PROPENSITY].to_numpy())
+        arm = drawn[columns.ARM].astype(object).fillna(OTHER_DOSE) if offers else drawn[columns.ARM]
+        counted = count_by_hour(drawn[columns.TIME].to_numpy(), arm, drawn[columns.PROPENSITY].to_numpy())
         treatment = treatment.over(find_periods(counted))
     y = rows[columns.OUTCOME]
     profile = Profile(
@@ -154,6 +181,12 @@ def _holds_labels(name: str, column: pd.Series) -> bool:
         f"Column {name!r} holds mostly numbers, but also {cells[~readable].iloc[0]!r}. Make such cells "
         "numbers or gaps. If the column holds labels, list it in `categorical`."
     )
+
+
+def _flags(frame: pd.DataFrame, name: str) -> np.ndarray:
+    flags = as_labels(frame[name]).to_pandas().astype(str).str.strip().str.lower().map(FLAGS)
+    _refuse(frame, flags.isna().to_numpy(), f"{name!r} is not true or false")
+    return np.asarray(flags, bool)
 
 
 def _times(frame: pd.DataFrame, name: str) -> np.ndarray:

@@ -17,6 +17,9 @@ QUANTILE_LEVELS = (0, 0.001, *(step / 100 for step in range(1, 100)), 0.999, 1)
 KEPT_LEVELS = 1_000
 MAX_CAPPED_ROWS = 3  # capping no more rows than this moves a mean by under two of its standard errors
 
+# How arms were given: by chance, by rules that the features explain, or some rows in each way.
+Assignment = Literal["random", "targeted", "mixed"]
+
 
 class Numeric(BaseModel, frozen=True):
     kind: Literal["numeric"] = "numeric"
@@ -53,6 +56,7 @@ class Treatment(BaseModel, frozen=True):
     doses: tuple[Numeric, ...] = ()  # one for each column, when the treatment is numeric
     offers: tuple[tuple[float, ...], ...] = ()  # each arm's dose, when the treatment is numeric
     periods: tuple[Period, ...] = ()  # none if the arms' shares never changed
+    assignment: Assignment = "random"  # in a mixed log, `shares` and `periods` are those of the random rows
 
     def over(self, periods: tuple[Period, ...]) -> Self:
         """With these periods, and with the shares of the rows that they compare."""
@@ -152,16 +156,22 @@ def describe_outcome(
     )
 
 
+def assignment_of(random: bool | str, rows_by_rule: int) -> Assignment:
+    """From the `random` setting, and the number of rows that its column marks as not random."""
+    return "targeted" if random is False else "mixed" if rows_by_rule else "random"
+
+
 def describe_treatment(
     names: Sequence[str],
     arm_rows: Mapping[str, int],
     offers: Mapping[str, tuple[float, ...]],
     sample: pd.DataFrame,
+    assignment: Assignment = "random",
 ) -> Treatment:
     """From each named arm's rows, the control first, or else from the `offers` and a sample of doses."""
     if not offers:
         shares = tuple(rows / sum(arm_rows.values()) for rows in arm_rows.values())
-        return Treatment(columns=tuple(names), arms=tuple(arm_rows), shares=shares)
+        return Treatment(columns=tuple(names), arms=tuple(arm_rows), shares=shares, assignment=assignment)
     doses = (describe_numbers(name, sample[columns.dose(part)].to_numpy()) for part, name in enumerate(names))
     return Treatment(
         columns=tuple(names), arms=tuple(offers), doses=tuple(doses), offers=tuple(offers.values())

@@ -21,21 +21,26 @@ class Weights:
     inverse_propensity: np.ndarray  # stabilised by the arm's share; 0 in a row that is compared with none
     importance: np.ndarray  # of the row's period
     lineup: np.ndarray  # which of `lineups` ran in the row's period
+    by_rule: np.ndarray  # the rows of a mixed log that were not random; they are compared with none
 
     @classmethod
     def of(cls, treatment: Treatment, table: pd.DataFrame | pa.Table) -> Self:
         labels, periods = _labels(treatment), treatment.periods
         arm = positions(table[columns.ARM], labels, gap=OTHER_DOSE)
         weight = inverse_propensity(treatment, arm, as_numbers(columns.PROPENSITY, table[columns.PROPENSITY]))
+        mixed = treatment.assignment == "mixed"
+        by_rule = ~np.asarray(table[columns.RANDOM], bool) if mixed else np.zeros(len(arm), bool)
+        weight = weight * (arm >= 0) * ~by_rule
         if not periods:
-            return cls(weight * (arm >= 0), np.ones(len(arm)), np.zeros(len(arm), np.intp))
+            return cls(weight, np.ones(len(arm)), np.zeros(len(arm), np.intp), by_rule)
         time = as_numbers(columns.TIME, table[columns.TIME])
         period = (np.searchsorted([each.start for each in periods], time, side="right") - 1).clip(0)
         factors = np.array([[each.factors.get(label, np.inf) for label in labels] for each in periods])
         return cls(
-            inverse_propensity=weight * (arm >= 0) / factors[period, arm],
-            importance=np.array([each.importance for each in periods])[period],
+            inverse_propensity=weight / factors[period, arm],
+            importance=np.where(by_rule, 1, np.array([each.importance for each in periods])[period]),
             lineup=_lineups(treatment)[1][period],
+            by_rule=by_rule,
         )
 
 
