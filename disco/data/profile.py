@@ -75,6 +75,8 @@ class Outcome(BaseModel, frozen=True):
     log_positives: Numeric
     # The range of all training rows but MAX_CAPPED_ROWS at each end. Older models were trained without it.
     usual_range: tuple[float, float] | None = None
+    whole: bool = False  # every sampled value is a whole number
+    refunds: float = 0  # the sum of the sample's negative values, as a share of the sum of all their sizes
 
     def widen(self, low: float, high: float) -> tuple[float, float]:
         """Limits that at most MAX_CAPPED_ROWS pass. Capping a value that recurs would bias the mean."""
@@ -145,6 +147,7 @@ def describe_outcome(
     """`tails` holds at least the MAX_CAPPED_ROWS + 1 lowest and highest values of all rows."""
     ordered = np.sort(tails)
     freaks = min(MAX_CAPPED_ROWS, (len(ordered) - 1) // 2)
+    usual = sample.clip(ordered[freaks], ordered[-1 - freaks])
     return Outcome(
         name=name,
         lowest=ordered[0],
@@ -153,6 +156,8 @@ def describe_outcome(
         values=describe_numbers(name, sample),
         log_positives=describe_numbers(name, np.log(sample[sample > 0])),
         usual_range=(ordered[freaks], ordered[-1 - freaks]),
+        whole=bool((sample == sample.round()).all()),
+        refunds=-np.sum(usual.clip(max=0)) / (np.abs(usual).sum() or 1),
     )
 
 

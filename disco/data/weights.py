@@ -20,6 +20,7 @@ class Weights:
 
     inverse_propensity: np.ndarray  # stabilised by the arm's share; 0 in a row that is compared with none
     importance: np.ndarray  # of the row's period
+    period: np.ndarray
     lineup: np.ndarray  # which of `lineups` ran in the row's period
     by_rule: np.ndarray  # the rows of a mixed log that were not random; they are compared with none
 
@@ -32,13 +33,15 @@ class Weights:
         by_rule = ~np.asarray(table[columns.RANDOM], bool) if mixed else np.zeros(len(arm), bool)
         weight = weight * (arm >= 0) * ~by_rule
         if not periods:
-            return cls(weight, np.ones(len(arm)), np.zeros(len(arm), np.intp), by_rule)
+            first = np.zeros(len(arm), np.intp)
+            return cls(weight, np.ones(len(arm)), first, first, by_rule)
         time = as_numbers(columns.TIME, table[columns.TIME])
         period = (np.searchsorted([each.start for each in periods], time, side="right") - 1).clip(0)
         factors = np.array([[each.factors.get(label, np.inf) for label in labels] for each in periods])
         return cls(
             inverse_propensity=weight / factors[period, arm],
             importance=np.where(by_rule, 1, np.array([each.importance for each in periods])[period]),
+            period=period,
             lineup=_lineups(treatment)[1][period],
             by_rule=by_rule,
         )

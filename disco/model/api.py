@@ -28,6 +28,8 @@ __all__ = ["DiscoModel", "Progress", "Reduction"]
 
 Reduction = Literal["expectation", "naive", "mode", "sample", "all_luck", "all_trait"]
 
+MIN_OVERLAP = 0.05  # of an arm's usual share; a user with a smaller chance of it has no comparison
+
 
 class Representation(NamedTuple):
     mean: pd.DataFrame
@@ -35,7 +37,7 @@ class Representation(NamedTuple):
 
 
 class DiscoModel:
-    """What each treatment would do for each user, learned from a randomised experiment."""
+    """What each treatment would do for each user, learned from a log of who got what."""
 
     def __init__(
         self,
@@ -63,11 +65,15 @@ class DiscoModel:
         *,
         categorical: Sequence[str] = (),
         offers: Mapping[str, frames.Dose] | None = None,
+        random: bool | str = True,
     ) -> Self:
-        """Learns from a row for each exposure. With `offers`, the treatment columns are numeric doses."""
+        """Learns from a row for each exposure. With `offers`, the treatment columns are numeric doses.
+
+        `random` is False if the arms were targeted, or names a column that marks the rows drawn at random.
+        """
         treatments = [treatment] if isinstance(treatment, str) else treatment
         roles = frames.Roles(
-            features, categorical, treatments, control, offers, outcome, user_id, time, propensity
+            features, categorical, treatments, control, offers, outcome, user_id, time, propensity, random
         )
         rows, profile, labels = frames.prepare(frame, roles)
         return self.fit_prepared(profile, [rows], labels=labels)
@@ -153,6 +159,20 @@ class DiscoModel:
     def outcomes(self, table: Table) -> np.ndarray:
         """Layer 2 as an array (rows, arms), from a frame or an Arrow table."""
         return scoring.outcomes(self.predictor, table)
+
+    def propensities(self, table: Table) -> np.ndarray:
+        """Each arm's estimated chance (rows, arms). Unless the log was targeted, these are its shares."""
+        return scoring.propensities(self.predictor, table)
+
+    def overlap(self, table: Table) -> np.ndarray:
+        """`comparable` as an array (rows, offers), from a frame or an Arrow table."""
+        shares = self.profile.treatment.shares or 0
+        enough = self.propensities(table) >= MIN_OVERLAP * np.asarray(shares)
+        return np.asarray(enough[:, 1:] & enough[:, :1])
+
+    def comparable(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """For each offer, whether the log held users like this one both with it and with the control."""
+        return pd.DataFrame(self.overlap(frame), index=frame.index, columns=self._description.labels[1:])
 
     def save(self, path: str | PathLike[str]) -> None:
         storage.write(Path(path), self._description, self.predictor)

@@ -6,7 +6,10 @@ from pydantic import BaseModel
 
 
 class Findings(BaseModel, frozen=True):
-    effect_varies: bool  # when held-out rows do not confirm it, everyone gets the average uplift
+    effect_varies: bool  # the result of a test, which changes no score; false means no clear evidence
     layer3: Literal["learned", "assumed"]  # learned needs repeated exposures
     trait_share: float  # the share of y - E[y | x, t] that a re-run of the same arm is expected to repeat
     outcome_kind: str
+    targeted: bool = (
+        False  # the arms were not random, so effects rest on the features explaining who got them
+    )

@@ -1,7 +1,7 @@
 """The inputs that a feature can give the networks.
 
 A number gives a linear trend, a piecewise-linear encoding (a ramp between each pair of neighbouring
-quantiles) and a flag for a gap. A category is one-hot encoded.
+quantiles) and a flag for a gap. A label gives a flag for each of its common levels.
 """
 
 from collections.abc import Iterable, Sequence
@@ -15,7 +15,8 @@ from disco.data.profile import Categorical, Numeric, moments_of
 
 Slot = tuple[str, bool]  # one encoded value of a row: a feature, or (if True) whether it is missing
 
-MAX_LEVELS = 250
+MISSING, UNKNOWN = -2, -1  # a label's code for a gap and for a new level; known levels count from 0
+MAX_FLAGS = 200  # of all labels together; the wide path has a weight for every level
 MIN_LEVEL_ROWS = 5
 
 
@@ -55,12 +56,24 @@ class Input(BaseModel, frozen=True):
         return self.start == self.stop
 
 
+Term = tuple[Input, ...]  # the product of up to two inputs
+
+
 def slots_of(inputs: Iterable[Input]) -> list[Slot]:
     return list(dict.fromkeys((each.feature, each.gap) for each in inputs))
 
 
 def all_inputs(features: Sequence[Numeric | Categorical], rows: int, pieces: int) -> tuple[Input, ...]:
-    return ramps_first(each for feature in features for each in inputs_for(feature, rows, pieces))
+    numbers = [each for each in features if isinstance(each, Numeric)]
+    levels = [
+        (each.name, code, share)
+        for each in features
+        if isinstance(each, Categorical)
+        for code, share in [*enumerate(each.shares.values()), (MISSING, each.missing)]
+        if share * rows >= MIN_LEVEL_ROWS and share < 1
+    ]
+    flags = [_flag(*level) for level in sorted(levels, key=lambda level: -level[2])[:MAX_FLAGS]]
+    return ramps_first([*(each for number in numbers for each in inputs_for(number, pieces)), *flags])
 
 
 def ramps_first(inputs: Iterable[Input], without: Iterable[Input] = ()) -> tuple[Input, ...]:
@@ -70,15 +83,8 @@ def ramps_first(inputs: Iterable[Input], without: Iterable[Input] = ()) -> tuple
     return tuple(sorted(wanted, key=lambda each: each.is_flag))
 
 
-def inputs_for(feature: Numeric | Categorical, rows: int, pieces: int) -> list[Input]:
-    """A trend and up to `pieces` short ramps for a number, or a flag for each common level."""
-    if isinstance(feature, Categorical):
-        shares = [*feature.shares.values()][:MAX_LEVELS]
-        return [
-            _flag(feature.name, code, share)
-            for code, share in [*enumerate(shares), (MAX_LEVELS, feature.missing)]
-            if share * rows >= MIN_LEVEL_ROWS and share < 1
-        ]
+def inputs_for(feature: Numeric, pieces: int) -> list[Input]:
+    """A trend, up to `pieces` short ramps, and a flag if there are gaps."""
     gaps = [_flag(feature.name, 1, feature.missing, gap=True)] if 0 < feature.missing < 1 else []
     quantiles = Transform.of(feature)(np.array(feature.quantiles))
     inner = quantiles[1:-1] if quantiles[1] < quantiles[-2] else quantiles

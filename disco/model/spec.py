@@ -5,8 +5,8 @@ from typing import Self
 
 from pydantic import BaseModel, Field
 
-from disco.data.profile import Numeric, Profile
-from disco.model.inputs import MAX_LEVELS, Input, Transform, all_inputs
+from disco.data.profile import Categorical, Numeric, Profile
+from disco.model.inputs import Input, Slot, Term, Transform, all_inputs, slots_of
 from disco.model.outcomes import AnyFamily, choose_family
 
 DOSE_PIECES = 4
@@ -18,8 +18,17 @@ class Sizes(BaseModel, frozen=True):
     embedding: int = 12
     traits: int = 2
     context: int = 16  # the width of the networks that deal with traits
-    levels: int = MAX_LEVELS  # of a category
     distilled: tuple[int, ...] = ()  # the width of each layer of the distilled network, if there is one
+
+
+class WideSpec(BaseModel, frozen=True):
+    terms: tuple[Term, ...] = ()
+    labels: dict[str, int] = {}  # the size of each one's table
+
+    @property
+    def slots(self) -> list[Slot]:
+        inputs = (each for term in self.terms for each in term)
+        return [*slots_of(inputs), *((name, False) for name in self.labels)]
 
 
 class ModelSpec(BaseModel, frozen=True):
@@ -29,6 +38,19 @@ class ModelSpec(BaseModel, frozen=True):
     inputs: tuple[Input, ...]
     dose_inputs: tuple[Input, ...]
     sizes: Sizes
+    rare_levels: dict[str, tuple[str, ...]] = {}  # of each label: those in training that the profile lacks
+    wide: WideSpec | None = None
+    propensity: WideSpec | None = None  # if the features predict the arm
+
+    @property
+    def slots(self) -> list[Slot]:
+        """The values that scoring reads."""
+        paths = (slot for path in (self.wide, self.propensity) if path for slot in path.slots)
+        return list(dict.fromkeys([*slots_of(self.inputs), *paths]))
+
+    def levels(self, label: Categorical) -> tuple[str, ...]:
+        """In the order of their codes."""
+        return *label.shares, *self.rare_levels.get(label.name, ())
 
     @classmethod
     def of(cls, profile: Profile, inputs: Sequence[Input], sizes: Sizes) -> Self:

@@ -6,7 +6,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import torch
 from pydantic import BaseModel
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
@@ -17,6 +16,7 @@ from disco.data.labels import Label
 from disco.data.profile import Profile
 from disco.errors import DataError
 from disco.model.findings import Findings
+from disco.model.inputs import MISSING
 from disco.model.nn.predictor import Predictor
 from disco.model.spec import ModelSpec, Sizes
 
@@ -53,8 +53,7 @@ def read(folder: Path) -> tuple[Description, Predictor]:
             if version < 3:
                 stored, weights = _upgrade_to_3(stored, weights)
             description = Description.model_validate(stored)
-            with torch.random.fork_rng(devices=[]):
-                predictor = Predictor(description.spec)
+            predictor = Predictor(description.spec)
             predictor.load_state_dict(weights)
             return description, predictor
     except (OSError, ValueError, KeyError, RuntimeError, SafetensorError) as error:
@@ -79,4 +78,11 @@ def _upgrade_to_3(stored: Any, weights: dict[str, Tensor]) -> tuple[Any, dict[st
     renamed = {
         re.sub("|".join(names), lambda name: names[name[0]], key): part for key, part in weights.items()
     }
-    return stored | {"format_version": 3, "spec": ModelSpec.of(profile, old["inputs"], sizes)}, renamed
+    labels = {each.name for each in profile.features if each.kind == "categorical"}
+    for each in old["inputs"]:
+        if each["feature"] in labels and each["start"] == 250:  # the code of a gap
+            each.update(start=MISSING, stop=MISSING)
+    # Their families were chosen as if no outcome were a count, or revenue with refunds.
+    outcome = profile.outcome.model_copy(update={"refunds": float(profile.outcome.lowest < 0)})
+    spec = ModelSpec.of(profile.model_copy(update={"outcome": outcome}), old["inputs"], sizes)
+    return stored | {"format_version": 3, "spec": spec}, renamed

@@ -30,9 +30,8 @@ class Posterior:
         self.users = predictor.users(evidence.values, evidence.has_x)
         self.factual = predictor.forecast(self.users, evidence.treated)
         self.has_y = evidence.outcome.isfinite()
-        self.score = self.family.score(
-            self.factual, self.family.winsorise(evidence.outcome.nan_to_num(0, 0, 0))
-        )
+        self.y = self.family.winsorise(evidence.outcome.nan_to_num(0, 0, 0))
+        self.score = self.family.score(self.factual, self.y)
         self.context = predictor.context(self.users.embedding, evidence.has_x)
         self.trait = predictor.trait(self.context, evidence.treated, self.score, self.has_y)
 
@@ -57,7 +56,7 @@ class Posterior:
         return self.users.forecasts.mean
 
     def all_trait(self) -> Tensor:
-        return self._or_layer_2(self.family.rank_preserving(self.users.forecasts, self.score))
+        return self._or_layer_2(self.family.rank_preserving(self.users.forecasts, self.factual, self.y))
 
     def rerun(self, treated: Treated) -> Tensor:
         """The expected outcome of each row under a treatment of its own: (rows,)."""

@@ -20,22 +20,28 @@ ENSEMBLE_WIDTH = 4  # roughly, over the distilled network's; its chunks are that
 
 def outcomes(predictor: Predictor, table: Table) -> np.ndarray:
     """Layer 2: (rows, arms)."""
+    return _from_features(predictor, table, predictor.outcomes)
+
+
+def propensities(predictor: Predictor, table: Table) -> np.ndarray:
+    """(rows, arms)."""
+    return _from_features(predictor, table, predictor.propensities)
+
+
+def _from_features(predictor: Predictor, table: Table, work: Callable[[Tensor], Tensor]) -> np.ndarray:
     require_columns(table, [name for name, _ in predictor.encoder.slots])
     values = predictor.encoder(table)
-
-    def answer(rows: slice) -> Tensor:
-        return predictor.outcomes(values[:, rows].to(predictor.device))
-
-    width = ENSEMBLE_WIDTH if predictor.distilled is None else 1
-    return _in_chunks(answer, len(table), predictor.device, width).T
+    width = ENSEMBLE_WIDTH if predictor.distilled is None or predictor.wide else 1
+    return _in_chunks(
+        lambda rows: work(values[:, rows].to(predictor.device)), len(table), predictor.device, width
+    ).T
 
 
 def uplifts(predictor: Predictor, outcomes: np.ndarray) -> np.ndarray:
     """(rows, offers)."""
-    if predictor.slope == 0:
+    if (effects := predictor.constant_effects()) is not None:
         # Subtraction would leave differences of rounding, which a ranking would take for segments.
-        effects = predictor.average_effects.cpu().numpy().T
-        return np.repeat(effects[:, 1:] - effects[:, :1], len(outcomes), axis=0)
+        return np.repeat((effects[1:] - effects[0]).cpu().numpy()[None], len(outcomes), axis=0)
     return np.asarray(outcomes[:, 1:] - outcomes[:, :1])
 
 

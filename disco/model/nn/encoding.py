@@ -7,12 +7,13 @@ those a batch at a time, on the device, so that the wide form is never stored.
 from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
-from disco.data.labels import Column, Table, as_labels, as_numbers
+from disco.data.labels import Table, as_labels, as_numbers
 from disco.data.profile import Categorical, Numeric
-from disco.model.inputs import Input, Slot, Transform
+from disco.model.inputs import MISSING, UNKNOWN, Input, Slot, Transform
 from disco.model.spec import ModelSpec
 from disco.model.threads import in_threads
 
@@ -23,6 +24,11 @@ class ColumnEncoder:
     def __init__(self, spec: ModelSpec, slots: Sequence[Slot]) -> None:
         self.features = {each.name: each for each in (*spec.profile.features, *spec.profile.treatment.doses)}
         self.spec, self.slots = spec, slots
+        self._codes = {
+            name: {level: code for code, level in enumerate(spec.levels(feature))}
+            for name, _ in slots
+            if isinstance(feature := self.features[name], Categorical)
+        }
 
     def __call__(self, table: Table) -> Tensor:
         """(slots, rows), all finite."""
@@ -33,7 +39,7 @@ class ColumnEncoder:
             name, gap = self.slots[position]
             feature, column = self.features[name], columns[position]
             if isinstance(feature, Categorical):
-                values[position] = _codes(feature, column, self.spec.sizes.levels)
+                values[position] = self.codes(name, as_labels(column))
             elif gap:
                 values[position] = np.isnan(as_numbers(name, column))
             else:
@@ -42,19 +48,16 @@ class ColumnEncoder:
         in_threads(encode, range(len(columns)), worthwhile=len(table) > MIN_ROWS_FOR_THREADS)
         return torch.from_numpy(values)
 
+    def codes(self, name: str, labels: pa.DictionaryArray) -> np.ndarray:
+        codes = [*(self._codes[name].get(label, UNKNOWN) for label in labels.dictionary.to_pylist()), MISSING]
+        return np.asarray(np.array(codes, np.float32).take(labels.indices.fill_null(len(codes) - 1)))
+
 
 def _amounts(feature: Numeric, transform: Transform, numbers: np.ndarray) -> np.ndarray:
     """Within the trained range, and the median for a gap."""
     amounts = transform(np.clip(numbers, feature.quantiles[0], feature.quantiles[-1]))
     amounts[np.isnan(amounts)] = transform(np.array(feature.quantile(0.5)))
     return amounts
-
-
-def _codes(feature: Categorical, column: Column, levels: int) -> np.ndarray:
-    """Each row's level by rank; -1 for a level that is rare or new, and `levels` for a gap."""
-    labels, ranks = as_labels(column), dict(zip(feature.shares, range(levels), strict=False))
-    codes = [*(ranks.get(label, -1) for label in labels.dictionary.to_pylist()), levels]
-    return np.asarray(np.array(codes, np.float32).take(labels.indices.fill_null(len(codes) - 1)))
 
 
 class PiecewiseLinear(nn.Module):

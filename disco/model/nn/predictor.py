@@ -1,20 +1,22 @@
 """Abduction, action and reduction (Algorithm 2) on tensors. Every score comes from here."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from disco.data.weights import lineup_shares
-from disco.model.inputs import Input, Slot, ramps_first, slots_of
+from disco.model.inputs import Input, Slot, ramps_first
 from disco.model.nn.abduction import AbductionNet, Trait
 from disco.model.nn.action import ActionNet, LineupOffsets
 from disco.model.nn.distilled import DistilledNet
 from disco.model.nn.encoding import ColumnEncoder, PiecewiseLinear
 from disco.model.nn.treatments import TreatmentCoder
+from disco.model.nn.wide import WidePath
 from disco.model.outcomes.family import Family, Forecast, LatentScore, Normal
+from disco.model.seeding import seeded
 from disco.model.spec import ModelSpec
 
 
@@ -51,17 +53,21 @@ class Predictor(nn.Module):
     population_means: Tensor
     arm_codes: Tensor
 
-    def __init__(self, spec: ModelSpec, slots: Sequence[Slot] | None = None) -> None:
-        """`slots` are the values to encode: by default, just those that the inputs read."""
+    def __init__(self, spec: ModelSpec, slots: Sequence[Slot] | None = None, seed: int = 0) -> None:
+        """`slots` are the values to encode: by default, just those that scoring reads."""
         super().__init__()
         self.spec, sizes = spec, spec.sizes
-        self.encoder = ColumnEncoder(spec, slots or slots_of(spec.inputs))
+        self.encoder = ColumnEncoder(spec, slots or spec.slots)
         self.coder = TreatmentCoder(spec)
         self.family: Family = spec.family
         self.basis = PiecewiseLinear(spec.inputs, self.encoder.slots)
         t_width, arms = self.coder.arm_codes.shape
-        self.abduction = AbductionNet(sizes, len(spec.inputs), t_width)
-        self.action = ActionNet(sizes, t_width)
+        with seeded(seed):
+            self.abduction = AbductionNet(sizes, len(spec.inputs), t_width)
+            self.action = ActionNet(sizes, t_width)
+        # Two outputs for each arm: one is added to its mean, and one in proportion to the link's derivative.
+        self.wide = WidePath(spec.wide, self.encoder.slots, 2 * arms) if spec.wide else None
+        self.propensity = WidePath(spec.propensity, self.encoder.slots, arms) if spec.propensity else None
         lineups = torch.tensor(lineup_shares(spec.profile.treatment), dtype=torch.float32)
         self.lineup_offsets = LineupOffsets(sizes.members, lineups) if len(lineups) > 1 else None
         self.distilled = DistilledNet(len(spec.inputs), sizes.distilled, arms) if sizes.distilled else None
@@ -77,22 +83,31 @@ class Predictor(nn.Module):
     def device(self) -> torch.device:
         return self.slope.device
 
-    def with_inputs(self, inputs: Sequence[Input], slots: Sequence[Slot] | None = None) -> "Predictor":
+    def changed(self, weights: Mapping[str, Tensor], **changes: object) -> "Predictor":
+        """A copy with these weights and these changes to its spec. It encodes the same slots."""
+        copy = Predictor(self.spec.model_copy(update=changes), self.encoder.slots).to(self.device)
+        copy.load_state_dict({**self.state_dict(), **weights})
+        return copy
+
+    def with_inputs(self, inputs: Sequence[Input]) -> "Predictor":
         """A copy that reads other inputs. New ones start with no weight."""
         inputs = ramps_first(inputs)
-        copy = Predictor(self.spec.model_copy(update={"inputs": inputs}), slots).to(self.device)
         places = {each: position for position, each in enumerate(self.spec.inputs)}
         padded = nn.functional.pad(self.abduction.feature_encoder.selector.detach(), (0, 1))
         selector = padded[..., [places.get(each, -1) for each in inputs]]
-        copy.load_state_dict(self.state_dict() | {"abduction.feature_encoder.selector": selector})
-        return copy
+        return self.changed({"abduction.feature_encoder.selector": selector}, inputs=inputs)
 
     def with_distilled(self, weights: Sequence[Tensor]) -> "Predictor":
         widths = tuple(len(weight) for weight in weights[:-1])
-        sizes = self.spec.sizes.model_copy(update={"distilled": widths})
-        copy = Predictor(self.spec.model_copy(update={"sizes": sizes}))
         named = {f"distilled.weights.{depth}": weight for depth, weight in enumerate(weights)}
-        copy.load_state_dict(self.state_dict() | named)
+        return self.changed(named, sizes=self.spec.sizes.model_copy(update={"distilled": widths}))
+
+    def for_scoring(self) -> "Predictor":
+        """A copy on the CPU that reads only the columns that it needs."""
+        read = {name for name, _ in self.spec.slots}
+        levels = {name: each for name, each in self.spec.rare_levels.items() if name in read}
+        copy = Predictor(self.spec.model_copy(update={"rare_levels": levels}))
+        copy.load_state_dict(self.state_dict())
         return copy
 
     def embedding(self, values: Tensor) -> Tensor:
@@ -115,28 +130,57 @@ class Predictor(nn.Module):
 
     def outcomes(self, values: Tensor) -> Tensor:
         """Layer 2: (arms, rows)."""
-        return self.calibrated(self.raw_outcomes(values))
+        return self.calibrated(self.raw_outcomes(values), values)
 
     def users(self, values: Tensor, has_x: Tensor) -> UserForecasts:
         embedding = self.embedding(values)
         embedding = torch.where(has_x, embedding, self.abduction.absent_x)
         raw = Forecast(*(part.mean(1) for part in self.by_arm(embedding)))
         # Every layer is corrected to Layer 2's means, so that they all agree.
-        layer_2 = self.calibrated(raw.mean) if self.distilled is None else self.outcomes(values)
+        layer_2 = self.calibrated(raw.mean, values) if self.distilled is None else self.outcomes(values)
         mean = torch.where(has_x, layer_2, self.population_means)
         return UserForecasts(embedding, has_x, raw._replace(mean=mean), mean - raw.mean)
 
-    def calibrated(self, means: Tensor) -> Tensor:
-        """Shifts each arm's means, then scales the differences between users' effects by `slope`."""
-        means = torch.addcmul(means, self.shifts, self.family.link_derivative(means))
+    def propensities(self, values: Tensor) -> Tensor:
+        """Each arm's chance given x: (arms, rows)."""
+        shares = self.shares.new_tensor(self.coder.treatment.shares or [1] * len(self.shares))[:, None]
+        logits = self.propensity(values) if self.propensity else values.new_zeros(1, values.shape[1])
+        return (shares.log() + logits).softmax(0)
+
+    def shifted(self, means: Tensor) -> Tensor:
+        return torch.addcmul(means, self.shifts, self.family.link_derivative(means))
+
+    def calibrated(self, means: Tensor, values: Tensor) -> Tensor:
+        """Shifts the ensemble's means, scales its differences in effect by `slope`, adds the wide path."""
+        means = self.shifted(means)
         centre = (self.shares * means).sum(0)
         means = centre + torch.lerp(self.average_effects, means - centre, self.slope)
         lowest, highest = self.family.bounds
+        if self.wide:
+            plain, scaled = self.wide(values).chunk(2)
+            means = torch.addcmul(means + plain, scaled, self.scale(centre))
         if lowest == -math.inf:
             return means
         # Moving all arms together keeps an outcome in range without changing an uplift.
         means = means + (lowest - means.amin(0)).clamp_min(0) - (means.amax(0) - highest).clamp_min(0)
         return means.clamp(lowest, highest)
+
+    def constant_effects(self) -> Tensor | None:
+        """Each arm's effect, if the model gives every user the same."""
+        if self.slope:
+            return None
+        effects = self.average_effects[:, 0]
+        if self.wide:
+            # (plain or scaled, arms, weights), of which the first plain one is the constant.
+            weights = torch.cat([self.wide.weight, self.wide.levels.T], dim=1).unflatten(0, (2, -1))
+            if weights.diff(dim=1).transpose(0, 1).flatten(1)[:, 1:].any():
+                return None
+            effects = effects + weights[0, :, 0]
+        return effects
+
+    def scale(self, centre: Tensor) -> Tensor:
+        """How far a mean moves with its link, for users whose average outcome over the arms is `centre`."""
+        return self.family.link_derivative(centre.clamp(*self.family.bounds))
 
     def forecast(self, users: UserForecasts, treated: Treated) -> Forecast:
         """Layer 1: the distribution at each row's own treatment, or at the average one where it has none."""

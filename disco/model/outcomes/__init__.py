@@ -5,9 +5,10 @@ from typing import get_args
 from disco.data.profile import Outcome
 from disco.model.outcomes.binary import Binary
 from disco.model.outcomes.continuous import Continuous
+from disco.model.outcomes.count import Count
 from disco.model.outcomes.revenue import Revenue
 
-AnyFamily = Binary | Revenue | Continuous  # the first that suits the outcome is chosen
+AnyFamily = Binary | Count | Revenue | Continuous  # the first that suits the outcome is chosen
 
 
 def choose_family(outcome: Outcome) -> AnyFamily:

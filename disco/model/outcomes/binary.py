@@ -44,6 +44,9 @@ class Binary(Family, frozen=True):
     def link_derivative(self, mean: Tensor) -> Tensor:
         return mean * (1 - mean)
 
+    def noise(self, forecast: Forecast) -> Tensor:
+        return self.link_derivative(forecast.mean).sqrt()
+
     def score(self, forecast: Forecast, y: Tensor) -> LatentScore:
         return LatentScore(-ndtri(forecast.mean), 2 * y - 1)
 
@@ -53,6 +56,6 @@ class Binary(Family, frozen=True):
     def expectation(self, forecast: Forecast, belief: Normal) -> Tensor:
         return ndtr((belief.mean + ndtri(forecast.mean)) / belief.deviation)
 
-    def rank_preserving(self, forecast: Forecast, score: LatentScore) -> Tensor:
-        was = ndtr(-score.edge)
-        return torch.where(score.side > 0, forecast.mean / was, (forecast.mean - was) / (1 - was)).clamp(0, 1)
+    def rank_preserving(self, forecast: Forecast, factual: Forecast, y: Tensor) -> Tensor:
+        was = factual.mean
+        return torch.where(y > 0, forecast.mean / was, (forecast.mean - was) / (1 - was)).clamp(0, 1)

@@ -30,7 +30,7 @@ class Forecast(NamedTuple):
     """The distribution of Y(t) given x."""
 
     mean: Tensor
-    spread: Tensor  # of the outcome; for revenue, of the log of a positive outcome
+    spread: Tensor  # of the outcome; for revenue, of the log of an order; for a count, its dispersion
     chance: Tensor  # of an outcome above zero, for revenue
 
 
@@ -107,15 +107,15 @@ class Family(BaseModel, ABC, frozen=True, ser_json_inf_nan="strings"):
         return self.loss(parameters, y)
 
     def noise(self, forecast: Forecast) -> Tensor:
-        """The outcome's standard deviation, up to a factor."""
+        """The outcome's standard deviation."""
         return forecast.spread
 
     def mode(self, forecast: Forecast, belief: Normal) -> Tensor:
         return self.outcome(forecast, belief.mean)
 
-    def rank_preserving(self, forecast: Forecast, score: LatentScore) -> Tensor:
-        """The expected outcome if the score stayed just as it was: all trait and no luck."""
-        return self.outcome(forecast, score.edge)
+    def rank_preserving(self, forecast: Forecast, factual: Forecast, y: Tensor) -> Tensor:
+        """The expected outcome if the score behind y stayed just as it was: all trait and no luck."""
+        return self.outcome(forecast, self.score(factual, y).edge)
 
     def winsorise(self, y: Tensor) -> Tensor:
         return y.clamp(*self.limits)

@@ -1,4 +1,7 @@
-"""An amount that is often zero: zero-inflated log-normal."""
+"""An amount that is often zero: zero-inflated log-normal.
+
+A refund counts as no order in this distribution. Calibration and the wide path take it off the mean.
+"""
 
 from typing import Literal, Self
 
@@ -13,6 +16,7 @@ from disco.model.outcomes.continuous import Continuous, scaled_error, soft_log_s
 from disco.model.outcomes.family import TINY, Family, Forecast, LatentScore, Normal, Parameters, ndtr
 
 MIN_ZEROS = 0.2
+MAX_REFUNDS = 0.2  # of all the money that changed hands
 MAX_SCORE = 4.5  # a rarer order than this many deviations may be winsorised
 
 
@@ -24,7 +28,7 @@ class Revenue(Family, frozen=True):
 
     @classmethod
     def of(cls, outcome: Outcome) -> Self | None:
-        if outcome.lowest < 0 or outcome.zeros < MIN_ZEROS:
+        if outcome.refunds > MAX_REFUNDS or outcome.zeros < MIN_ZEROS:
             return None
         logs = outcome.log_positives
         # From quantiles, because one huge order would move a standard deviation.
@@ -46,7 +50,7 @@ class Revenue(Family, frozen=True):
         return self.buys.loss(parameters, y) + amount * (y > 0)
 
     def noise(self, forecast: Forecast) -> Tensor:
-        return forecast.mean / forecast.chance.sqrt()
+        return forecast.mean * (forecast.spread.square().exp() / forecast.chance - 1).sqrt()
 
     def forecast(self, parameters: Parameters) -> Forecast:
         chance, (log_mean, spread) = self.buys.unlink(parameters.logit), self._order(parameters)
@@ -89,7 +93,8 @@ class Revenue(Family, frozen=True):
         # Any one amount has no probability, and zero always has some.
         return torch.zeros_like(forecast.mean)
 
-    def rank_preserving(self, forecast: Forecast, score: LatentScore) -> Tensor:
+    def rank_preserving(self, forecast: Forecast, factual: Forecast, y: Tensor) -> Tensor:
+        score = self.score(factual, y)
         was = ndtr(-score.edge)
         rank = -ndtri((was / forecast.chance).clamp_max(1))
         below = forecast.mean * ndtr(rank - forecast.spread) / (1 - was)

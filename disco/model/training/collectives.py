@@ -29,5 +29,19 @@ def on_first_worker(work: Callable[[], Result]) -> Result:
     return cast(Result, results[0])
 
 
+def gather(own: Result) -> list[Result]:
+    """What each worker holds."""
+    everyones = [own] * count()
+    if count() > 1:
+        distributed.all_gather_object(everyones, own)
+    return everyones
+
+
+def average(values: Tensor) -> Tensor:
+    """Over the last axis, which stays, and over all workers."""
+    sums = all_sum(values.double().sum(-1, keepdim=True))
+    return (sums / max(count_rows(values.new_empty(values.shape[-1])), 1)).float()
+
+
 def count_rows(rows: Tensor) -> int:
     return int(all_sum(torch.tensor(len(rows), device=rows.device)))

@@ -37,7 +37,7 @@ def distil(predictor: Predictor, values: Tensor) -> Predictor:
 
     `values` are encoded training rows (slots, rows), in a random order.
     """
-    if predictor.spec.sizes.members == 1 or len(predictor.spec.inputs) > MAX_INPUTS or not values.numel():
+    if predictor.spec.sizes.members == 1 or not 0 < len(predictor.spec.inputs) <= MAX_INPUTS:
         return predictor
     sample = _sample(predictor, values)
     fitting, checking = sample[:, ::2], sample[:, 1::2]

@@ -5,11 +5,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import torch
 from torch import Tensor
 
 from disco.data import columns
-from disco.data.labels import Table, as_numbers
+from disco.data.labels import Table, as_labels, as_numbers
+from disco.data.profile import Categorical, Profile, Treatment
 from disco.data.weights import Weights, inverse_propensity
 from disco.model.inputs import Slot
 from disco.model.nn.predictor import Predictor, Treated
@@ -20,13 +22,15 @@ CHUNK = 4096  # rows at a time in a pass over the examples, so that the layers s
 
 
 class Exposures(NamedTuple):
-    """An exposure for each row. The weight is the inverse propensity, and 0 where there is no exposure."""
+    """An exposure for each row."""
 
     code: Tensor  # (rows, width)
     arm: Tensor
     outcome: Tensor
-    weight: Tensor
+    weight: Tensor  # for learning; 0 where there is no exposure
+    design_weight: Tensor  # the inverse propensity; 0 unless chance chose between this arm and others
     compared: Tensor  # whether another arm ran in the row's period; if not, it teaches only the baseline
+    period: Tensor
     lineup: Tensor  # which arms ran in the row's period
 
     @property
@@ -68,8 +72,15 @@ def read_treatment(predictor: Predictor, table: Table, *, following: bool = Fals
     return Treated(*predictor.coder([table[name] for name in names], strict=False))
 
 
-def collect(predictor: Predictor, batches: Iterable[Table], seed: int) -> Examples:
-    """Encodes prepared rows as they arrive, and puts them in an order that their arrival does not affect."""
+def collect(predictor: Predictor, batches: Iterable[Table], seed: int) -> tuple[Predictor, Examples]:
+    """Encodes prepared rows as they arrive, and puts them in an order that their arrival does not affect.
+
+    The predictor that it returns knows every level of every label.
+    """
+    slots, features = predictor.encoder.slots, predictor.encoder.features
+    labels: dict[str, list[pa.DictionaryArray]] = {
+        name: [] for name, _ in slots if isinstance(features[name], Categorical)
+    }
     values, users, times, now, following = [], [], [], [], []
     for batch in batches:
         values.append(predictor.encoder(batch))
@@ -77,22 +88,39 @@ def collect(predictor: Predictor, batches: Iterable[Table], seed: int) -> Exampl
         times.append(as_numbers(columns.TIME, batch[columns.TIME]))
         now.append(_exposures(predictor, batch, following=False))
         following.append(_exposures(predictor, batch, following=True))
+        for name, parts in labels.items():
+            parts.append(as_labels(batch[name]))
+    predictor = predictor.changed({}, rare_levels=_rare_levels(predictor.spec.profile, labels))
     fold_keys = (pd.util.hash_array(np.concatenate(users) ^ seed) >> 1).astype(np.int64)
     outcomes = torch.cat([part.outcome for part in now]).numpy()
     order = torch.from_numpy(np.lexsort((outcomes, np.concatenate(times), fold_keys)))
 
     # Each batch goes straight to its sorted place, so that the features are never held three times.
-    sorted_values = torch.empty(len(order), len(predictor.encoder.slots))
+    sorted_values = torch.empty(len(order), len(slots))
     for places in reversed(order.argsort().split([len(part) for part in users])):
-        sorted_values[places] = values.pop().T
+        encoded = values.pop()
+        for name in predictor.spec.rare_levels:
+            encoded.numpy()[slots.index((name, False))] = predictor.encoder.codes(name, labels[name].pop())
+        sorted_values[places] = encoded.T
     device = predictor.device
-    return Examples(
-        predictor.encoder.slots,
+    return predictor, Examples(
+        slots,
         sorted_values.to(device),
         torch.from_numpy(fold_keys)[order].to(device),
-        _join(now, order, device),
+        _balance_periods(_join(now, order, device), predictor.coder.treatment),
         _join(following, order, device),
     )
+
+
+def _rare_levels(profile: Profile, labels: dict[str, list[pa.DictionaryArray]]) -> dict[str, tuple[str, ...]]:
+    """Those that the profile lacks, because it describes a sample and keeps only the commonest."""
+    found = {}
+    for feature in profile.features:
+        if isinstance(feature, Categorical):
+            own = {level for part in labels[feature.name] for level in part.dictionary.to_pylist()}
+            if rare := set().union(*collectives.gather(own)) - feature.shares.keys():
+                found[feature.name] = tuple(sorted(rare))
+    return found
 
 
 def _exposures(predictor: Predictor, batch: Table, *, following: bool) -> Exposures:
@@ -101,23 +129,43 @@ def _exposures(predictor: Predictor, batch: Table, *, following: bool) -> Exposu
     treatment = predictor.coder.treatment
     treated = read_treatment(predictor, batch, following=following)
     weights = Weights.of(treatment, batch)
-    compared = weights.inverse_propensity > 0
+    drawn = weights.inverse_propensity > 0
+    compared = drawn | weights.by_rule
     if following:
         logged = as_numbers(columns.NEXT_PROPENSITY, batch[columns.NEXT_PROPENSITY])
         weight = inverse_propensity(treatment, treated.arm.numpy(), logged) * compared
     else:
-        weight = np.where(compared, weights.inverse_propensity, 1) * weights.importance
+        weight = np.where(drawn, weights.inverse_propensity, 1) * weights.importance
+    known = torch.tensor(weight * np.isfinite(outcome), dtype=torch.float32) * treated.known
     return Exposures(
-        treated.code.T,
-        treated.arm,
-        predictor.family.winsorise(torch.tensor(outcome, dtype=torch.float32).nan_to_num()),
-        torch.tensor(weight * np.isfinite(outcome), dtype=torch.float32) * treated.known,
-        torch.from_numpy(compared),
-        torch.from_numpy(weights.lineup),
+        code=treated.code.T,
+        arm=treated.arm,
+        outcome=predictor.family.winsorise(torch.tensor(outcome, dtype=torch.float32).nan_to_num()),
+        weight=known,
+        design_weight=known * torch.from_numpy(drawn),
+        compared=torch.from_numpy(compared),
+        period=torch.from_numpy(weights.period),
+        lineup=torch.from_numpy(weights.lineup),
     )
 
 
 def _join(parts: list[Exposures], order: Tensor, device: torch.device) -> Exposures:
     joined = Exposures(*(torch.cat(pieces)[order].to(device) for pieces in zip(*parts, strict=True)))
     total, count = collectives.all_sum(torch.stack([joined.weight.sum(), (joined.weight > 0).sum()]))
-    return joined._replace(weight=joined.weight * count / total.clamp_min(1e-12))
+    unit = count / total.clamp_min(1e-12)
+    return joined._replace(weight=joined.weight * unit, design_weight=joined.design_weight * unit)
+
+
+def _balance_periods(now: Exposures, treatment: Treatment) -> Exposures:
+    """Gives an arm's rows in a period their mean inverse propensity.
+
+    That keeps time from passing for an effect. The rest of a logged propensity mostly repeats what the
+    features say, and weighting by it would only add noise: calibration corrects what that misses.
+    """
+    if treatment.doses:
+        return now
+    arms, drawn = len(treatment.arms), now.design_weight > 0
+    cell, sums = now.period * arms + now.arm, now.weight.new_zeros(2, max(len(treatment.periods), 1) * arms)
+    sums = sums.double().index_add_(1, cell, torch.stack([now.design_weight, drawn]).double())
+    total, count = collectives.all_sum(sums)
+    return now._replace(weight=torch.where(drawn, (total / count).float()[cell], now.weight))

@@ -1,5 +1,8 @@
-"""The constants that shape a fit. `HYPER` is the one instance."""
+"""The constants that shape a fit. `HYPER` holds those of the networks, and `WIDE` those of the wide path."""
 
+import math
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 
@@ -52,7 +55,6 @@ class Hyperparameters(NamedTuple):
     min_wald: float = 3.0  # to keep an input; about twice the log-likelihood that dropping it would lose
     max_new_inputs: int = 48  # in a phase, which bounds the width of a step
     misfit_margin: float = 1.0  # above the largest z-score expected by chance, to refit the means
-    varies_z: float = 1.645  # one-sided at 5%, to call the effect varying
 
     momentum: float = 0.9
     squares_momentum: float = 0.99  # below Adam's usual 0.999, as a phase has only a few hundred steps
@@ -62,4 +64,69 @@ class Hyperparameters(NamedTuple):
     min_step_noise: float = 0.2  # momentum leaves this much, so a weaker lasso could hold nothing at zero
 
 
-HYPER = Hyperparameters()
+class Wide(NamedTuple):
+    max_rows: int = 1_000_000  # that its regressions read
+    max_cells: int = 200_000_000  # rows times features, which it holds a second time
+    search_rows: int = 150_000  # for the score tests that propose terms, and for stacking
+    rounds: int = 3  # of proposing terms and averaging over them
+    propensity_rows: int = 40_000  # for its terms; an error in it reaches the effects only at second order
+    propensity_pieces: int = 20
+    propensity_rounds: int = 5  # Newton's method needs more to reach a chance near zero
+
+    # The prior odds of each kind of group, which its members share.
+    priors: Mapping[str, float] = MappingProxyType(
+        {
+            "single": 0.2,
+            "dense": 0.2,
+            "curve": 0.1,
+            "step": 0.1,
+            "product": 0.1,
+            "scale": 0.1,
+            "surface": 0.3,  # this and the next are tried only among features that are in use
+            "corner": 0.3,
+        }
+    )
+    label_prior: float = 0.25
+    like_prior: float = 2.0  # of the groups, or a label, that a related function uses
+    length_scales: tuple[float, ...] = (0.7, 2.0)  # of a curve, in the feature's deviations
+    surface_length: float = 1.3
+    proportion_spread: float = 0.5  # of the offers' shares in their common function
+
+    coarse_pieces: int = 5  # ramps that find a bend, and that make up a surface
+    max_pieces: int = 40  # ramps in a curve; fewer in a small table
+    bend_z: float = 2.8  # the score statistics at which a group is proposed
+    product_z: float = 3.0
+    # These bound the size of the Gram matrix and the time of the search.
+    max_active: int = 5  # numbers that get curves, steps and surfaces at a time
+    max_factors: int = 300  # the first trends and flags, whose pairs are searched
+    max_products: int = 24
+    max_surfaces: int = 4
+    max_dense: int = 400  # principal components of the trends
+    max_groups: int = 16
+    max_sweeps: int = 5
+
+    in_use: float = 0.75  # the posterior probability at which a group joins the likeliest set
+    min_weight: float = 0.005  # a less probable group is left out of the average
+    negligible: float = 0.02  # a chi-square; dropping less than this spares scoring a column
+    refit_size: float = 30  # parts with a larger chi-square disturb each other, and are fitted twice
+    own_rows_share: float = 0.8  # of the information on an offer's own part, to fit it on its rows alone
+    controls_per_case: int = 6  # rows of other arms, when an arm's propensity is fitted
+    jitter: float = 1e-5  # on the Gram matrix's diagonal, to cover float32's rounding
+    min_noise: float = 1e-6  # of the expected variance, so that an outcome with no noise has finite evidence
+    variance_floor: float = 0.5  # of the usual variance, added to each row's, so that none counts too much
+    huber_limits: tuple[float, ...] = (0.8, 1.3, 2.5)  # in mean absolute residuals
+    huber_gain: float = 1.1  # in precision, for clipping to be worth its risk
+
+    min_effect_size: float = 0.2  # a chi-square; an average effect's own error is 1
+    deep_odds: float = 0.02  # that the ensemble has found what the wide path has not
+    selection_log_odds: float = 2.0  # the ensemble's held-out evidence counts only beyond this
+
+    varies_log_odds: float = math.log(10)  # to call the effect varying
+    targeted_log_odds: float = math.log(200)  # to say that the features predict the arm
+    # The prior odds that weighting by the design would change the answer, and that all offers are idle.
+    logged_bias_odds: float = 0.1
+    rule_bias_odds: float = 1.0
+    all_idle_odds: float = 0.6
+
+
+HYPER, WIDE = Hyperparameters(), Wide()

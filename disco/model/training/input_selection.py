@@ -61,7 +61,8 @@ def misfit_inputs(predictor: Predictor, examples: Examples, candidates: Sequence
     def residuals_by_arm(rows: Tensor) -> Tensor:
         now, embedding = examples.now.take(rows), predictor.embedding(examples.values[rows].T)
         forecast = predictor.family.forecast(now.parameters(predictor, embedding))
-        residual = (now.outcome - forecast.mean.mean(0)) / predictor.family.noise(forecast).mean(0)
+        outcome = now.outcome.clamp_min(predictor.family.bounds[0])  # the networks do not model refunds
+        residual = (outcome - forecast.mean.mean(0)) / predictor.family.noise(forecast).mean(0)
         return (now.arm == arms) * (residual * now.weight * now.compared)
 
     score, variance = _score_test(examples, candidates, residuals_by_arm)

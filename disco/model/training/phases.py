@@ -1,4 +1,4 @@
-"""The phases of a fit: outcomes under a group lasso that validation relaxes, calibration, then traits."""
+"""The phases of a fit: outcomes under a group lasso that validation relaxes, calibration, and traits."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,16 +15,17 @@ from disco.errors import DataError
 from disco.model.findings import Findings
 from disco.model.inputs import Input, all_inputs, ramps_first, slots_of
 from disco.model.nn.predictor import Predictor
+from disco.model.seeding import seeded
 from disco.model.spec import ModelSpec, Sizes
 from disco.model.training import collectives, objectives
-from disco.model.training.calibration import calibrate, centre_embeddings
+from disco.model.training.calibration.steps import Calibration, calibrate
 from disco.model.training.checkpoint import Checkpointer
 from disco.model.training.distillation import SAMPLE_ROWS, distil
 from disco.model.training.examples import collect
 from disco.model.training.hyperparameters import HYPER, Schedule
 from disco.model.training.input_selection import misfit_inputs, most_promising, penalty, significant
 from disco.model.training.loop import Phase, minimise
-from disco.model.training.traits import next_exposure_likelihood, pairs_of, trait_share
+from disco.model.training.traits import centre_embeddings, next_exposure_likelihood, pairs_of, trait_share
 
 MAX_OFFSET = 1e6  # of the outcome, in its deviations
 
@@ -60,11 +61,10 @@ def fit_predictor(
         )
     # CUDA graphs are captured on the current card, whichever one holds the tensors.
     on_card = torch.cuda.device(device if device.type == "cuda" else -1)
-    with torch.random.fork_rng(devices=[]), torch.enable_grad(), on_card:
-        torch.default_generator.manual_seed(settings.seed)
+    with torch.enable_grad(), on_card:
         fit = _Fit(profile, batches, settings, device, checkpointer)
         findings = fit.by_paper_loss() if settings.loss == "paper" else fit.by_likelihood()
-        return collectives.on_first_worker(fit.for_scoring), findings
+        return collectives.on_first_worker(fit.predictor.for_scoring), findings
 
 
 class _Fit:
@@ -82,29 +82,33 @@ class _Fit:
         self.trend_inputs = tuple(each for each in self.candidates if not each.detail)
         members = 1 if settings.loss == "paper" else self.plan.members
         spec = ModelSpec.of(profile, self.trend_inputs, Sizes(members=members))
-        self.predictor = Predictor(spec, slots_of(self.candidates)).to(device)
-        self.examples = collect(self.predictor, batches, self.seed)
+        labels = [(each.name, False) for each in profile.features if each.kind == "categorical"]
+        slots = list(dict.fromkeys([*slots_of(self.candidates), *labels]))
+        untrained = Predictor(spec, slots, self.seed).to(device)
+        self.predictor, self.examples = collect(untrained, batches, self.seed)
         fold = self.examples.fold_key % self.plan.folds
         self.held_out = fold == torch.arange(members, device=device)[:, None]
 
     def by_likelihood(self) -> Findings:
         self._learn_outcomes()
-        varies = calibrate(self.predictor, self.examples, self.held_out)
+        self.predictor = collectives.on_first_worker(self._distilled).to(self.predictor.device)
+        self.predictor, found = calibrate(self.predictor, self.examples, self.held_out)
         centre_embeddings(self.predictor, self.examples)
         self._learn_population()
-        return self._findings(varies, learned=self._learn_traits())
+        return self._findings(found, learned=self._learn_traits())
 
     def by_paper_loss(self) -> Findings:
         phase = self._outcome_phase("paper", HYPER.trends._replace(length=4))
         loss = partial(objectives.paper_loss, self.predictor, self.examples)
-        self._minimise(replace(phase, loss=loss, parameters=_parameters(self.predictor), decay=0))
-        return self._findings(calibrate(self.predictor, self.examples, self.held_out), learned=False)
+        with seeded(self.seed):  # this loss draws samples
+            self._minimise(replace(phase, loss=loss, parameters=_parameters(self.predictor), decay=0))
+        self.predictor, found = calibrate(self.predictor, self.examples, self.held_out)
+        return self._findings(found, learned=False)
 
-    def for_scoring(self) -> Predictor:
-        """On the CPU, reading only the columns that it needs."""
-        predictor = self.predictor.with_inputs(self.predictor.spec.inputs).cpu()
-        needed = [self.examples.slots.index(slot) for slot in predictor.encoder.slots]
-        return distil(predictor, self.examples.values[:SAMPLE_ROWS, needed].T.cpu())
+    def _distilled(self) -> Predictor:
+        predictor = self.predictor.changed({}).cpu()
+        with seeded(self.seed):
+            return distil(predictor, self.examples.values[:SAMPLE_ROWS].T.cpu())
 
     def _learn_outcomes(self) -> None:
         """Linear trends, then the short ramps that pass a score test, then weaker penalties."""
@@ -140,8 +144,8 @@ class _Fit:
         """Drops the inputs that are not significant, adds the most promising others, and trains."""
         kept = significant(self.predictor, self.examples)
         profile, in_use = self.predictor.spec.profile, {each.feature for each in kept}
-        features = [each for each in profile.features if each.name in in_use]
-        fine = all_inputs(features, profile.rows, self.plan.fine_pieces)
+        numbers = [each for each in profile.features if each.name in in_use and each.kind == "numeric"]
+        fine = all_inputs(numbers, profile.rows, self.plan.fine_pieces)
         others = ramps_first((*self.candidates, *fine), without=kept)
         new = most_promising(self.predictor, self.examples, self.held_out, others, schedule.strength)
         self._use_inputs(kept + new)
@@ -150,7 +154,7 @@ class _Fit:
         return phase
 
     def _use_inputs(self, inputs: Sequence[Input]) -> None:
-        self.predictor = self.predictor.with_inputs(inputs, self.examples.slots)
+        self.predictor = self.predictor.with_inputs(inputs)
 
     def _outcome_phase(self, name: str, schedule: Schedule) -> Phase:
         predictor = self.predictor
@@ -213,9 +217,10 @@ class _Fit:
     def _minimise(self, phase: Phase) -> None:
         minimise(phase, self.checkpointer, self.seed)
 
-    def _findings(self, varies: bool, learned: bool) -> Findings:
+    def _findings(self, found: Calibration, learned: bool) -> Findings:
         return Findings(
-            effect_varies=varies,
+            effect_varies=found.effect_varies,
+            targeted=found.targeted,
             layer3="learned" if learned else "assumed",
             trait_share=trait_share(self.predictor, self.examples),
             outcome_kind=self.predictor.family.kind,

@@ -28,6 +28,16 @@ class Pairs(NamedTuple):
 
 
 @torch.no_grad()
+def centre_embeddings(predictor: Predictor, examples: Examples) -> None:
+    """Sets the units in which the population's embeddings have mean 0 and variance 1."""
+    embedding, abduction = predictor.embedding(examples.values[:CHUNK].T), predictor.abduction
+    abduction.embedding_mean.copy_(collectives.average(embedding))
+    variance = collectives.average((embedding - abduction.embedding_mean) ** 2)
+    abduction.embedding_deviation.copy_((variance + 1e-4).sqrt())
+    abduction.absent_x.copy_(abduction.embedding_mean)
+
+
+@torch.no_grad()
 def pairs_of(predictor: Predictor, examples: Examples, rows: Tensor) -> Pairs:
     """The pairs that start at `rows`, then some of them again with x, t or both hidden."""
     again = rows[: int(HYPER.partial_evidence * len(rows))]

@@ -32,7 +32,20 @@ def late_launch(users):
     return world
 
 
-WORLDS = [worlds.retention, worlds.revenue, partial(worlds.trait_and_luck, trait_share=0.5), late_launch]
+def targeted_counts(users):
+    world = worlds.trait_and_luck(users, 0.5)
+    world.frame.loc[world.frame["x0"] < 0, "arm"] = "none"
+    world.frame["outcome"] = np.exp(world.frame["outcome"] / 2).round()
+    return world
+
+
+WORLDS = [
+    worlds.retention,
+    worlds.revenue,
+    partial(worlds.trait_and_luck, trait_share=0.5),
+    late_launch,
+    targeted_counts,
+]
 
 
 def prepared():

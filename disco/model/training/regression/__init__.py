@@ -1,0 +1,1 @@
+"""Bayesian regression on the wide path's terms, from sums that every worker adds to. Start at `fitting`."""

@@ -1,0 +1,57 @@
+"""The rows of a regression, and sums over them and over all workers."""
+
+from collections.abc import Callable, Sequence
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from disco.model.inputs import Slot, Term
+from disco.model.nn.wide import Terms, level_of
+from disco.model.training import collectives
+from disco.model.training.examples import CHUNK, Examples
+
+
+class Sample:
+    def __init__(self, examples: Examples, rows: Tensor) -> None:
+        self.examples, self.rows = examples, rows
+        self.chunks = [examples.values[part].T.contiguous() for part in rows.split(CHUNK)]
+        self._user = examples.fold_key[rows].unique_consecutive(return_inverse=True)[1]
+
+    @property
+    def slots(self) -> Sequence[Slot]:
+        return self.examples.slots
+
+    def where(self, kept: Tensor) -> Self:
+        return self if kept.all() else type(self)(self.examples, self.rows[kept])
+
+    def map(self, work: Callable[[Tensor], Tensor]) -> Tensor:
+        """From encoded values (slots, rows) to anything with rows on its last axis."""
+        return torch.cat([work(chunk) for chunk in self.chunks], dim=-1)
+
+    def total(self, work: Callable[..., Tensor], *by_row: Tensor, most: int) -> Tensor:
+        """The sum of `work(values, *by_row)` over all chunks, or over about `most` rows, on the CPU."""
+        chunks = self.chunks[: most // collectives.count() // CHUNK + 1]
+        parts = zip(chunks, *(each.split(CHUNK, dim=-1) for each in by_row), strict=False)
+        return totals(sum((work(*part).double() for part in parts), torch.tensor(0.0)))
+
+    def terms(self, terms: Sequence[Term]) -> Terms:
+        return Terms(terms, self.slots).to(self.rows.device)
+
+    def levels(self, label: str) -> Tensor:
+        slot = self.slots.index((label, False))
+        return self.map(lambda values: level_of(values[slot]))
+
+    def clustered_variance(self, scores: Tensor) -> float:
+        """Of the sum of scores that have mean zero, where one user's rows may be correlated."""
+        return total(torch.zeros_like(scores).index_add_(0, self._user, scores).double().square())
+
+
+def total(values: Tensor) -> float:
+    """Of all values on all workers."""
+    return float(totals(values.sum(dtype=torch.float64)))
+
+
+def totals(own: Tensor) -> Tensor:
+    """Each entry's sum over the workers, in float64 on the CPU, where the small matrices are solved."""
+    return collectives.all_sum(own.double().contiguous()).cpu()

@@ -1,0 +1,61 @@
+"""Logs in which the features, or rules, decided who got the offer."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+
+from disco import DiscoModel
+
+
+def test_strong_confounding_is_noticed_and_undone(fit, users, random):
+    frame = users(20_000).join(pd.DataFrame(random.normal(size=(20_000, 30))).add_prefix("x_"))
+    keen = frame.filter(like="x_").sum(axis=1) / 4 + np.sin(2 * frame["x1"])
+    frame["t"] = (random.random(len(frame)) < expit(keen)).astype(int)
+    frame["y"] = 2 * keen + 0.5 * frame["t"] + random.normal(size=len(frame))
+    model = fit(frame)
+    assert model.findings.targeted
+    assert model.uplift(frame)[1].mean() == pytest.approx(0.5, abs=0.06)
+    assert np.abs(model.propensities(frame)[:, 1] - expit(keen)).mean() < 0.05
+
+
+def test_a_store_that_drives_who_is_treated(fit, users, random):
+    store = random.integers(1_000, size=100_000)
+    frame, busy = users(100_000).assign(x3=store.astype(str)), random.normal(size=1_000)[store]
+    frame["t"] = (random.random(len(frame)) < expit(busy)).astype(int)
+    frame["y"] = busy + 0.2 * frame["t"] + random.normal(size=len(frame))
+    assert fit(frame).uplift(frame)[1].mean() == pytest.approx(0.2, abs=0.03)
+
+
+def test_users_who_never_got_the_offer_have_no_comparison(fit, users, random, tmp_path):
+    frame = users(10_000).assign(t=lambda rows: rows["t"] * (rows["x1"] > -0.5))
+    frame["y"] = frame["x1"] + frame["t"] + random.normal(size=len(frame))
+    fit(frame, random=False, max_steps=100).save(tmp_path)
+    comparable = DiscoModel.load(tmp_path).comparable(frame)[1]
+    assert comparable[frame["x1"] < -0.8].mean() < 0.02
+    assert comparable[frame["x1"] > -0.2].mean() > 0.98
+
+
+def test_an_experiment_is_not_called_targeted(retention):
+    world, model = retention
+    assert not model.findings.targeted
+    assert model.comparable(world.frame).all(axis=None)
+
+
+def test_random_rows_correct_rules_that_no_feature_shows(fit, users, random):
+    frame, keen = users(100_000).assign(drawn=random.random(100_000) < 0.1), random.random(100_000) < 0.5
+    frame["t"] = np.where(frame["drawn"], frame["t"], keen)
+    effect = 0.04 + 0.1 * (frame["x1"] > 0)
+    frame["y"] = random.random(len(frame)) < 0.1 + 0.25 * keen * (frame["x2"] > 0) + effect * frame["t"]
+    model = fit(frame, random="drawn")
+    errors = (model.uplift(frame)[1] - effect).groupby(frame["x2"] > 0).mean()
+    assert errors.abs().max() < 0.045  # the rules' rows alone are off by 0 and 0.25
+    assert not model.findings.targeted
+
+
+def test_a_training_programme_beside_survey_controls(public_data):
+    frame = pd.read_parquet(public_data / "nsw_cps.parquet")
+    model = DiscoModel().fit(frame, list(frame.columns.drop(["treat", "re78"])), "treat", 0, "re78")
+    assert model.findings.targeted
+    # The randomised trial gave 1,794, with a standard error of 671.
+    assert model.uplift(frame[frame["treat"] == 1])[1].mean() == pytest.approx(1_794, abs=1.96 * 671)
