@@ -17,6 +17,7 @@ from disco.config.section import Section
 from disco.config.tables import Dose, Exposures, Source
 from disco.config.users import Users
 from disco.data import columns
+from disco.data.experiment_faults import random_setting_fault
 from disco.errors import ConfigError
 
 BLANK = "FILL IN"  # what `disco init` writes where it cannot tell
@@ -65,7 +66,7 @@ class Config(Section):
         if not isinstance(given, dict) or given.get("features_skip_roles") is not True:
             return given
         sections = [given[name] for name in ("exposures", "users") if isinstance(given.get(name), dict)]
-        keys = ("treatment", "outcome", "user_id", "time", "propensity", "eligible")
+        keys = ("treatment", "outcome", "user_id", "time", "propensity", "random", "eligible")
         values = [section.get(key) for section in sections for key in keys]
         names = [name for value in values for name in (value if isinstance(value, list) else [value])]
         roles = {columns.suffix(name) or name for name in names if isinstance(name, str)}
@@ -91,6 +92,7 @@ class Config(Section):
             (table.outcome, "the outcome"),
             *((name, "the user id") for name in {table.user_id, self.id_column(self.users)}),
             (table.propensity, "the propensity"),
+            (table.random_column, "the mark of the random rows"),
         ]
         for name in _repeated(name for name, _ in roles if name):
             uses = " and as ".join(role for column, role in roles if column == name)
@@ -108,6 +110,9 @@ class Config(Section):
 
     def _offer_faults(self) -> Iterator[str]:
         parts, control = len(self.exposures.treatment_columns), self.exposures.control
+        random, logged = self.exposures.random, bool(self.exposures.propensity)
+        if fault := random_setting_fault(random, doses=bool(self.offers), propensity=logged):
+            yield f"exposures: {fault}"
         if not self.offers:
             if parts != 1 or isinstance(control, tuple):
                 yield "a numeric treatment needs [offers] to name the doses to score"

@@ -81,6 +81,7 @@ class Exposures(Source):
     outcome: str  # a column, or with `events` the name to give the outcome
     time: str | None = None
     propensity: str | None = None
+    random: bool | str = True  # or a column that marks the rows assigned at random
     outcome_window_days: float | None = Field(default=None, gt=0, le=36_500)
     training_window_days: float | None = Field(default=None, gt=0)
     events: Events | None = None
@@ -92,6 +93,17 @@ class Exposures(Source):
     @property
     def treatment_columns(self) -> tuple[str, ...]:
         return (self.treatment,) if isinstance(self.treatment, str) else self.treatment
+
+    @property
+    def random_column(self) -> str | None:
+        return self.random if isinstance(self.random, str) else None
+
+    @field_validator("random", mode="before")
+    @classmethod
+    def _is_a_flag_or_a_column(cls, given: object) -> object:
+        if not isinstance(given, bool | str) or given in ("", "true", "false"):
+            raise ValueError("give true or false, without quotes, or the name of a column")
+        return given
 
     @model_validator(mode="after")
     def _has_what_its_keys_need(self) -> Self:

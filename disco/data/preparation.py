@@ -67,13 +67,13 @@ class Preparation(BaseModel, frozen=True):
     categorical: tuple[str, ...]  # the features that were read as labels
     feature_types: dict[str, FeatureType]  # as pandas would read them from the input
     split: str  # what decides the holdout; models with different splits cannot be compared
-    arm_rows: dict[str, int]  # training rows for each arm, the control first
+    arm_rows: dict[str, int]  # training rows for each arm, the control first; in a mixed log, the random ones
     logged_rows: int  # in the exposures table as it was given
     training_rows: int
     holdout_rows: int
     population_rows: int
     left_out: tuple[LeftOut, ...]
-    uncompared_arms: tuple[str, ...] = ()  # given only for certain, or never beside the control: not scored
+    uncompared_arms: tuple[str, ...] = ()  # never given by chance, or never beside the control: not scored
     dated_users: DatedUsers | None = None
     events: EventSummary | None = None
 

@@ -175,7 +175,7 @@ def describe_treatment(
 ) -> Treatment:
     """From each named arm's rows, the control first, or else from the `offers` and a sample of doses."""
     if not offers:
-        shares = tuple(rows / sum(arm_rows.values()) for rows in arm_rows.values())
+        shares = tuple(rows / (sum(arm_rows.values()) or 1) for rows in arm_rows.values())
         return Treatment(columns=tuple(names), arms=tuple(arm_rows), shares=shares, assignment=assignment)
     doses = (describe_numbers(name, sample[columns.dose(part)].to_numpy()) for part, name in enumerate(names))
     return Treatment(

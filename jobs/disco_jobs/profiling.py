@@ -16,6 +16,7 @@ from disco.data.preparation import Reason
 from disco.data.profile import (
     MAX_CAPPED_ROWS,
     Profile,
+    assignment_of,
     describe_features,
     describe_outcome,
     describe_treatment,
@@ -30,40 +31,52 @@ class Counts:
     left_out: Counter[str]
     holdout: int
     training: int
-    arms: dict[str, int]  # training rows, the control first
-    uncompared_arms: tuple[str, ...]  # given only for certain, or never beside the control
+    by_rule: int  # the training and holdout rows that are marked as not random
+    arms: dict[str, int]  # random training rows, the control first
+    uncompared_arms: tuple[str, ...]  # never given by chance, or never beside the control
     periods: tuple[Period, ...]
 
 
 def count_rows(logged: DataFrame, config: Config) -> Counts:
     reason = F.col(columns.LEFT_OUT)
     arm = F.when(reason.isNull() | (reason == Reason.CERTAIN.value), F.col(columns.ARM))
-    most_groups = 2 * (2 * (MAX_ARMS + 1) + len(Reason))
-    groups = logged.groupBy(reason, columns.HOLDOUT, arm).count().limit(most_groups + 1).collect()
+    most_groups = 4 * (2 * (MAX_ARMS + 1) + len(Reason))
+    groups = (
+        logged.groupBy(reason, columns.HOLDOUT, columns.RANDOM, arm).count().limit(most_groups + 1).collect()
+    )
 
     left_out: Counter[str] = Counter()
     arms: Counter[str | None] = Counter()
-    holdout = 0
-    for why, held_out, label, rows in groups:
+    drawn: Counter[str | None] = Counter()
+    holdout = by_rule = 0
+    for why, held_out, random, label, rows in groups:
         if why:
             left_out[why] += rows
         else:
             arms[label] += 0 if held_out else rows
+            drawn[label] += rows if random and not held_out else 0
             holdout += rows if held_out else 0
-    labels = sorted({label for _, _, label, _ in groups if label is not None})
+            by_rule += 0 if random else rows
+    labels = sorted({label for *_, label, _ in groups if label is not None})
     if len(labels) > MAX_ARMS:
         raise DataError(
             f"exposures: column {config.exposures.treatment_columns[0]!r} has more than {MAX_ARMS} arms, "
             f"such as {', '.join(map(repr, labels[:3]))}. For a numeric treatment, name the [offers]."
         )
     order = [*config.doses] or [_control(config, labels), *(label for label in labels if label in arms)]
-    found = _find_periods(logged.filter(reason.isNull()), config) if config.exposures.time else ()
+    found = (
+        _find_periods(logged.filter(reason.isNull()).filter(columns.RANDOM), config)
+        if config.exposures.time
+        else ()
+    )
     # A tiny arm may be a typing error, so it stays for the gate to refuse, as does a log with no comparison.
-    alone = {offer for offer in uncompared_offers(found, order) if arms[offer] >= MIN_ROWS_PER_ARM}
+    alone = {offer for offer in uncompared_offers(found, order) if drawn[offer] >= MIN_ROWS_PER_ARM}
+    alone |= {offer for offer in order[1:] if not drawn[offer] and arms[offer] >= MIN_ROWS_PER_ARM}
     if not config.offers and len({*order} - alone) > 1:
         order = [label for label in order if label not in alone]
     uncompared = tuple(label for label in labels if label not in order)
-    return Counts(left_out, holdout, arms.total(), {label: arms[label] for label in order}, uncompared, found)
+    arm_rows = {label: drawn[label] for label in order}
+    return Counts(left_out, holdout, arms.total(), by_rule, arm_rows, uncompared, found)
 
 
 def _find_periods(exposures: DataFrame, config: Config) -> tuple[Period, ...]:
@@ -101,7 +114,11 @@ def describe_training(
     if sample.empty:
         return None
 
-    treatment = describe_treatment(config.exposures.treatment_columns, counts.arms, config.doses, sample)
+    names, assignment = (
+        config.exposures.treatment_columns,
+        assignment_of(config.exposures.random, counts.by_rule),
+    )
+    treatment = describe_treatment(names, counts.arms, config.doses, sample, assignment)
     in_order = sample.sort_values([columns.TIME, columns.USER_HASH])
     dated = config.features if config.exposures.time else ()
     return Profile(

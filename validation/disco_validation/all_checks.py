@@ -64,13 +64,18 @@ def _all_checks(
         if config.exposures.events and config.exposures.events.measure != "any":
             yield event_coverage.check_event_copies(preparation.events)
     if profile := preparation.profile:  # there are rows to train on
-        sample = _exposure_sample(exposures, preparation, config)
+        sample = _exposure_sample(exposures, preparation.exposure_rows, config)
         yield from experiment_design.check_treatment(preparation, profile, config)
         if propensity and not config.offers:
             yield arm_shares.check_arm_shares(exposures, propensity, profile.treatment.periods)
         yield experiment_design.check_outcome(profile)
         yield from experiment_design.check_levels(exposures, preparation)
-        yield from leaks_and_balance.check_balance(sample, config, profile.treatment)
+        if profile.treatment.assignment == "random":
+            yield from leaks_and_balance.check_balance(sample, config, profile.treatment)
+        elif profile.treatment.assignment == "mixed":
+            drawn = exposures.filter(columns.RANDOM)
+            drawn_sample = _exposure_sample(drawn, drawn.count(), config)
+            yield from leaks_and_balance.check_balance(drawn_sample, config, profile.treatment)
         yield from leaks_and_balance.check_leaks(sample, config)
         yield from feature_drift.check_units(sample, profile)
     yield from tonights_users.check_users(config, preparation, last_population)
@@ -88,11 +93,11 @@ def _with_allowance(check: Check, config: Config) -> Check:
     return check.model_copy(update={"message": check.message + advice})
 
 
-def _exposure_sample(exposures: DataFrame, preparation: Preparation, config: Config) -> pd.DataFrame:
+def _exposure_sample(exposures: DataFrame, count: int, config: Config) -> pd.DataFrame:
     keys = (columns.USER_HASH, columns.TIME)
-    wanted = [*keys, columns.ARM, columns.OUTCOME, columns.PROPENSITY]
+    wanted = [*keys, columns.ARM, columns.OUTCOME, columns.PROPENSITY, columns.RANDOM]
     wanted += [columns.dose(0)] if config.offers else []
-    sample = _sample(exposures, keys, preparation.exposure_rows, config, wanted)
+    sample = _sample(exposures, keys, count, config, wanted)
     # Rows that share their keys would otherwise be in the order of the input.
     return sample.sort_values(wanted, ignore_index=True)
 

@@ -88,8 +88,10 @@ def usable(log: DataFrame, config: Config, files: int) -> DataFrame:
     }
     rows = log.filter(F.col(columns.LEFT_OUT).isNull()).repartition(files, columns.USER_HASH)
     rows = timeline.with_next(rows, following, config.exposures.outcome_window_days)
-    rows = rows.sortWithinPartitions(columns.USER_HASH, columns.TIME, TIE_BREAK, columns.PROPENSITY)
-    kept = [columns.USER_HASH, columns.TIME, columns.HOLDOUT, *following, *following.values()]
+    rows = rows.sortWithinPartitions(
+        columns.USER_HASH, columns.TIME, TIE_BREAK, columns.PROPENSITY, columns.RANDOM
+    )
+    kept = [columns.USER_HASH, columns.TIME, columns.HOLDOUT, columns.RANDOM, *following, *following.values()]
     return rows.select(_user_id(config), *kept, *map(quoted, config.features))
 
 

@@ -82,7 +82,7 @@ def read_inputs(spark: SparkSession, config: Config) -> Inputs:
 
 def _open_tables(spark: SparkSession, config: Config) -> dict[str, RawTable]:
     exposures, users, events = config.exposures, config.users, config.exposures.events
-    logged = [exposures.time, *exposures.treatment_columns, exposures.propensity]
+    logged = [exposures.time, *exposures.treatment_columns, exposures.propensity, exposures.random_column]
     logged += [] if events else [exposures.outcome]
     wanted: dict[str, tuple[Source, list[str | None]]] = {
         "exposures": (exposures, logged if users else [*logged, *config.features])
@@ -128,9 +128,15 @@ def _exposures(reader: CellReader, config: Config) -> DataFrame:
         reader.number(section.outcome, columns.OUTCOME, yes_no=True)
     if section.propensity:
         reader.number(section.propensity, columns.PROPENSITY)
+    if section.random_column:
+        reader.flag(section.random_column, columns.RANDOM)
 
     rows = reader.rows() if section.user_id else with_positions(reader.rows(PLACE))
     rows = _with_nulls(rows.filter(KEPT).drop(KEPT), columns.TIME, columns.PROPENSITY)
+    random = F.col(columns.RANDOM).eqNullSafe(True) if section.random_column else F.lit(True)
+    rows = rows.withColumns(
+        {columns.RANDOM: random, columns.PROPENSITY: F.when(random, F.col(columns.PROPENSITY))}
+    )
     if config.offers:
         rows = rows.withColumn(columns.ARM, _nearest_offer(config))
     else:

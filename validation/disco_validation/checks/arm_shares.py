@@ -20,6 +20,7 @@ def check_arm_shares(exposures: DataFrame, column: str, periods: Sequence[Period
     """Weighted by 1 / propensity, all arms that ran together must add up to the same number of rows.
 
     Errors are clustered by user, since a user who keeps one arm is one draw and not many.
+    Rows that were not random have no propensity, and play no part.
     """
     spans = list(_spans(periods))
     starts = [start for start, _ in spans[1:]]

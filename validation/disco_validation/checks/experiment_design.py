@@ -9,7 +9,13 @@ from pyspark.sql import functions as F
 
 from disco.config import Config
 from disco.data import columns
-from disco.data.experiment_faults import control_fault, outcome_fault, small_arm_fault, time_fault
+from disco.data.experiment_faults import (
+    control_fault,
+    outcome_fault,
+    random_rows_fault,
+    small_arm_fault,
+    time_fault,
+)
 from disco.data.gate_result import Check, verdict
 from disco.data.preparation import Preparation, Reason
 from disco.data.profile import Profile
@@ -36,20 +42,28 @@ def check_outcome(profile: Profile) -> Check:
 
 
 def check_treatment(preparation: Preparation, profile: Profile, config: Config) -> Iterator[Check]:
-    yield from _check_doses(preparation, profile) if config.offers else _check_arms(preparation, config)
+    yield from (
+        _check_doses(preparation, profile) if config.offers else _check_arms(preparation, profile, config)
+    )
     if time := config.exposures.time:
         fault = time_fault(time, profile.treatment)
         yield verdict("side_by_side", "The offers ran side by side with the control.", fault)
 
 
-def _check_arms(preparation: Preparation, config: Config) -> Iterator[Check]:
+def _check_arms(preparation: Preparation, profile: Profile, config: Config) -> Iterator[Check]:
     column, arms = config.exposures.treatment_columns[0], preparation.arm_rows
+    mixed = profile.treatment.assignment == "mixed"
     if left_out := ", ".join(map(repr, preparation.uncompared_arms)):
-        notice = f"left out, as given only with propensity 1 or never beside the control: {left_out}."
+        certain = "by rule" if mixed else "with propensity 1"
+        notice = f"left out, as given only {certain} or never beside the control: {left_out}."
         yield verdict("compared", "", notice, stops=None)
-    holds = "There is a control, and an offer to compare with it."
-    yield verdict("control", holds, control_fault(column, arms))
-    yield verdict("arm_rows", "Every arm has enough rows.", small_arm_fault(column, arms))
+    too_few = (
+        random_rows_fault(str(config.exposures.random), arms) if mixed else small_arm_fault(column, arms)
+    )
+    if not (mixed and too_few):  # the control may then be in the log, and only lack random rows
+        holds = "There is a control, and an offer to compare with it."
+        yield verdict("control", holds, control_fault(column, arms))
+    yield verdict("arm_rows", "Every arm has enough rows.", too_few)
 
     by_suffix = defaultdict(list)
     for arm, suffix in columns.suffixes(list(arms)).items():

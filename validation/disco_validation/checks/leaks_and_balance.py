@@ -36,7 +36,22 @@ def check_balance(sample: pd.DataFrame, config: Config, treatment: Treatment) ->
         rows = usable & (weights.lineup == lineup)
         features = users.loc[rows, list(config.features)]
         faults |= _imbalances(features, given[rows], weight[rows], weights.importance[rows])
+    faults = {name: f"{fault} {_causes_of_imbalance(config)}" for name, fault in faults.items()}
     yield from _verdicts("balance", "No feature predicts the arm.", faults)
+
+
+def _causes_of_imbalance(config: Config) -> str:
+    if column := config.exposures.random_column:
+        return (
+            f"It was measured after the offer, or the rows that column {column!r} marks as `random` "
+            "were targeted without the right `propensity`."
+        )
+    causes = "It was measured after the offer, or offers were targeted without the right `propensity`."
+    advice = (
+        " If rules chose the offers, say so under [exposures]: `random = false`, "
+        'or `random = "COLUMN"` if a column marks rows that were assigned at random.'
+    )
+    return causes if config.offers else causes + advice
 
 
 def _imbalances(
@@ -64,8 +79,7 @@ def _imbalances(
             worst, part = np.unravel_index(excess.argmax(), excess.shape)
             faults[name] = (
                 f"column {name!r} predicts the arm: values that make up {overall[part]:.0%} of "
-                f"{len(users):,} users make up {shares[worst, part]:.0%} of {labels[worst]}. It was "
-                "measured after the offer, or offers were targeted without the right `propensity`."
+                f"{len(users):,} users make up {shares[worst, part]:.0%} of {labels[worst]}."
             )
     return faults
 

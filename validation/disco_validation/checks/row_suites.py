@@ -26,7 +26,10 @@ class Rule:
 
 def check_exposures(finished: DataFrame, config: Config) -> Iterator[Check]:
     key = F.concat(F.col(columns.USER_ID).cast("string"), F.lit(" "), F.col(columns.TIME).cast("string"))
-    return _check("exposures", finished.withColumn(EXPOSURE_KEY, key), [*_exposure_rules(config)], config)
+    # A row that was not random needs no propensity.
+    propensity = F.when(F.col(columns.RANDOM), F.col(columns.PROPENSITY)).otherwise(1)
+    rows = finished.withColumns({EXPOSURE_KEY: key, columns.PROPENSITY: propensity})
+    return _check("exposures", rows, [*_exposure_rules(config)], config)
 
 
 def check_population(population: DataFrame, config: Config) -> Iterator[Check]:
