@@ -25,6 +25,11 @@ SHARES = np.linspace(0, 1, 21)
 Sums = dict[Any, Any]  # values that add up across batches
 
 
+class Findings(Protocol):
+    @property
+    def targeted(self) -> bool: ...
+
+
 class Scorer(Protocol):
     """What evaluation needs of a model."""
 
@@ -32,15 +37,31 @@ class Scorer(Protocol):
     def profile(self) -> Profile: ...
     @property
     def used_features(self) -> Sequence[str]: ...
+    @property
+    def findings(self) -> Findings: ...
     def outcomes(self, table: pa.Table, /) -> np.ndarray: ...
+    def propensities(self, table: pa.Table, /) -> np.ndarray: ...
+    def overlap(self, table: pa.Table, /) -> np.ndarray: ...
 
 
 class Assessor:
-    def __init__(self, model: Scorer, tonight: Profile, budget: Budget | None, sample: pa.Table) -> None:
-        """`sample` holds some rows' features, from which the cells are fixed."""
-        self.model, self.tonight = model, tonight
+    def __init__(
+        self,
+        model: Scorer,
+        tonight: Profile,
+        budget: Budget | None,
+        sample: pa.Table,
+        adjuster: Scorer | None,
+    ) -> None:
+        """`sample` holds some rows' features, from which the cells are fixed.
+
+        If the logs were targeted, `adjuster` is the model that estimates their propensities and overlap.
+        """
+        self.model, self.tonight, self.adjuster = model, tonight, adjuster
         self.arms = shared_arms(model.profile, tonight)
-        predicted = self._predict(sample)
+        predicted, overlap = self._predict(sample), self._overlap(adjuster, sample)
+        self.comparable = overlap.mean(axis=0) if len(sample) else np.ones(len(self.arms))
+        allowed = overlap & self._overlap(model, sample)
         finite = np.isfinite(predicted).all(axis=1)
         sample, predicted = sample.filter(finite), predicted[finite]
         uplifts = predicted[:, 1:] - predicted[:, :1]
@@ -48,7 +69,7 @@ class Assessor:
         self.ranks = {
             offer: ScoreBins(uplifts[:, place], tie_tolerance) for place, offer in enumerate(self.arms[1:])
         }
-        self.policy = PolicyAssessor(self.arms, budget, predicted)
+        self.policy = PolicyAssessor(self.arms, budget, predicted, allowed[finite], self.comparable)
         used = [Segments(each) for each in model.profile.features if each.name in model.used_features]
         ranked = [(segments.explains(sample, uplifts), segments) for segments in used if len(sample)]
         ranked.sort(key=lambda pair: -pair[0])
@@ -57,8 +78,9 @@ class Assessor:
     def read(self, table: pa.Table) -> tuple[Rows, int]:
         """The rows with this model's predictions, and for how many those were not finite."""
         treatment = self.tonight.treatment
-        weights = Weights.of(treatment, table)
-        predicted = self._predict(table)
+        weights = Weights.of(treatment, _with_propensities(self.adjuster, table) if self.adjuster else table)
+        predicted, overlap = self._predict(table), self._overlap(self.adjuster, table)
+        ran = lineups(treatment)[:, [treatment.arms.index(arm) for arm in self.arms]][weights.lineup]
         broken = ~np.isfinite(predicted).all(axis=1)
         rows = Rows(
             group=group_of(table[columns.USER_HASH].to_numpy()),
@@ -67,7 +89,8 @@ class Assessor:
             weight=weights.inverse_propensity,
             predicted=np.where(broken[:, None], 0, predicted),
             importance=weights.importance,
-            ran=lineups(treatment)[:, [treatment.arms.index(arm) for arm in self.arms]][weights.lineup],
+            ran=ran & overlap,
+            allowed=overlap & self._overlap(self.model, table),
         )
         return rows, int(broken.sum())
 
@@ -89,11 +112,13 @@ class Assessor:
             for robust in (False, True)
         )
         # One choice for all figures: choosing figure by figure would favour intervals narrow by chance.
-        robust = _variance(adjusted) < _variance(plain)
+        # Estimated propensities may be wrong, so they are never used alone.
+        targeted = self.adjuster is not None
+        robust = targeted or _variance(adjusted) < _variance(plain)
         ranked = adjusted if robust else plain
         offers = tuple(self._offer(offer, gains) for offer, gains in ranked.items())
-        levels = {self.arms[0]: self._cell(sums["control"].level(0))}
-        levels |= {offer: self._cell(tally.level(1)) for offer, tally in tallies.items()}
+        levels = {self.arms[0]: self._cell(sums["control"].level(0, robust=targeted))}
+        levels |= {offer: self._cell(tally.level(1, robust=targeted)) for offer, tally in tallies.items()}
         if sums["broken"]:
             faults = [f"Its output is not finite for {sums['broken']:,} of {sums['rows']:,} held-out rows."]
         else:
@@ -103,6 +128,7 @@ class Assessor:
             rows=sums["rows"],
             faults=tuple(faults),
             doubly_robust=robust,
+            assignment="targeted" if targeted else self.tonight.treatment.assignment,
             levels=levels,
             offers=offers,
             policy=self.policy.conclude(sums["policy"], robust, ranked, means),
@@ -123,12 +149,21 @@ class Assessor:
         own = [self.model.profile.treatment.arms.index(arm) for arm in self.arms]
         return self.model.outcomes(table)[:, own].astype(np.float64)
 
+    def _overlap(self, model: Scorer | None, table: pa.Table) -> np.ndarray:
+        """(rows, arms): where the model's logs hold a comparison. The control has one if any offer does."""
+        if model is None or not len(table):
+            return np.ones((len(table), len(self.arms)), bool)
+        offers = model.overlap(table)[
+            :, [model.profile.treatment.arms.index(arm) - 1 for arm in self.arms[1:]]
+        ]
+        return np.column_stack([offers.any(axis=1), offers])
+
     def _offer(self, label: str, gains: Gains) -> Offer:
         auuc = gains.estimate((gains.gain * lead(gains.size)).sum(axis=1))
         effect = self._cell(gains)
         overall = effect.measured.value
         share = gains.size[0]
-        decile = np.where(share > 0, (10 * (share.cumsum() - share / 2)).astype(int), -1)
+        decile = np.where(share > 0, np.floor(10 * (share.cumsum() - share / 2)), -1)
         curve = zip(gains.curve(SHARES).T, SHARES, strict=True)
         points = tuple(gains.estimate(gain, gains.reach(top) if top else slice(None)) for gain, top in curve)
         return Offer(
@@ -139,6 +174,7 @@ class Assessor:
             normalised_auuc=0.5 + auuc.value / overall if overall > 0 else np.nan,
             qini=Curve(x=tuple(SHARES), y=points),
             deciles=tuple(self._cell(gains, decile == tenth) for tenth in range(10) if tenth in decile),
+            comparable=self.comparable[self.arms.index(label)],
         )
 
     def _driver(self, explains: float, segments: Segments, sums: Sums, robust: bool) -> Driver:
@@ -172,6 +208,13 @@ def shared_arms(model: Profile, tonight: Profile) -> tuple[str, ...]:
         for each in (model.treatment, tonight.treatment)
     )
     return tuple(arm for arm, meaning in ours.items() if theirs.get(arm) == meaning)
+
+
+def _with_propensities(model: Scorer, table: pa.Table) -> pa.Table:
+    """The model's estimates in place of logged propensities. Those of an arm that it lacks are never read."""
+    arm = positions(table[columns.ARM], model.profile.treatment.arms)
+    estimated = model.propensities(table)[np.arange(len(table)), arm].astype(np.float64).clip(min=1e-12)
+    return table.drop_columns(columns.PROPENSITY).append_column(columns.PROPENSITY, pa.array(estimated))
 
 
 def _variance(offers: Mapping[str, Gains]) -> float:

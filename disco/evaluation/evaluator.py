@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from disco.config.decisions import Budget
+from disco.data import columns
 from disco.data.profile import Profile
 from disco.evaluation.assessment import Assessor, Scorer, Sums, shared_arms
 from disco.evaluation.layer3 import conclude_layer3, summarise_layer3
@@ -38,7 +39,7 @@ class Evaluator(Generic[Model]):
         `tonight` describes tonight's training rows, if the challenger did not train on them.
         """
         tonight = tonight or challenger.profile
-        self.forecast = forecast
+        self.treatment, self.forecast = tonight.treatment, forecast
         self.models = {"challenger": challenger}
         self.incomparable = (
             why_incomparable(champion.profile, tonight, same_split=same_split, same_outcome=same_outcome)
@@ -47,9 +48,17 @@ class Evaluator(Generic[Model]):
         )
         if champion and not self.incomparable:
             self.models["champion"] = champion
-        self.assessors = {role: Assessor(each, tonight, budget, sample) for role, each in self.models.items()}
+        # One estimate of the propensities serves both models, so that their rows weigh the same.
+        adjuster = challenger if _adjusts(challenger, tonight) else None
+        self.assessors = {
+            role: Assessor(each, tonight, budget, sample, adjuster) for role, each in self.models.items()
+        }
 
     def summarise(self, table: pa.Table) -> Sums:
+        if self.treatment.assignment == "mixed":
+            table = table.filter(table[columns.RANDOM])
+        if not len(table):
+            return {}
         sums: Sums = {}
         rows = {}
         for role, assessor in self.assessors.items():
@@ -112,6 +121,12 @@ class Evaluator(Generic[Model]):
             improvement=Estimate.from_replicates(np.mean([*falls.values()], axis=0)) if falls else Estimate(),
             same_offers=new == old == set(offers),
         )
+
+
+def _adjusts(model: Scorer, tonight: Profile) -> bool:
+    """Whether tonight's logs are targeted: as declared, or as the model found in logs of the same kind."""
+    ours, theirs = tonight.treatment.assignment, model.profile.treatment.assignment
+    return ours == "targeted" or (ours == theirs == "random" and model.findings.targeted)
 
 
 def merge(left: Sums, right: Sums) -> Sums:

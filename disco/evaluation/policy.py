@@ -17,18 +17,30 @@ SPENDS = np.linspace(0, 1, 41) ** 2  # of the largest spend worth showing; dense
 
 
 class PolicyAssessor:
-    def __init__(self, arms: Sequence[str], budget: Budget | None, sample: np.ndarray) -> None:
-        """`sample` holds some rows' predicted outcomes, (rows, arms)."""
+    def __init__(
+        self,
+        arms: Sequence[str],
+        budget: Budget | None,
+        sample: np.ndarray,
+        allowed: np.ndarray,
+        comparable: np.ndarray,
+    ) -> None:
+        """`sample` holds some rows' predicted outcomes, and `allowed` what they may be given: (rows, arms).
+
+        An offer is measured on its `comparable` share of the rows. No policy gives it to the others, so its
+        gain and cost are scaled by that share to be per held-out row.
+        """
         self.price_list = PriceList.of(arms, budget)
         self.positions = [arms.index(arm) for arm in self.price_list.arms]
-        self.ranks = ScoreBins(self._steps(sample[:, self.positions]).ratio)
+        self.comparable = comparable[self.positions]
+        self.ranks = ScoreBins(self._steps(sample, allowed).ratio)
 
     def summarise(self, rows: Rows) -> dict[Any, Any]:
         """A step from one offer to another gains the second's effect less the first's.
 
         So each offer is tallied against the control, in the periods in which those two ran.
         """
-        steps = self._steps(rows.predicted[:, self.positions])
+        steps = self._steps(rows.predicted, rows.allowed)
         cell, cells = self.ranks.place(steps.ratio), len(self.ranks)
         spend = np.bincount(rows.group[steps.user] * cells + cell, steps.cost, GROUPS * cells)
         sums: dict[Any, Any] = {
@@ -36,7 +48,7 @@ class PolicyAssessor:
             "rows": np.bincount(rows.group, minlength=GROUPS),
         }
         for offer, position in enumerate(self.positions[1:], start=1):
-            amount = 1.0 * (steps.target == offer) - (steps.source == offer)
+            amount = self.comparable[offer] * (1.0 * (steps.target == offer) - (steps.source == offer))
             moved = amount != 0
             sums[offer] = rows.pair(position).tally(steps.user[moved], cell[moved], cells, amount[moved])
         return sums
@@ -46,7 +58,9 @@ class PolicyAssessor:
     ) -> Policy | None:
         """`offers` holds each offer's gains on its own, and `means` each arm's mean predicted outcome."""
         singles = [offers[offer] for offer in self.price_list.arms[1:]]
-        measured = [single.effect() for single in singles]
+        measured = [
+            single.effect().times(share) for single, share in zip(singles, self.comparable[1:], strict=True)
+        ]
         if not any(effect.known for effect in measured):
             return None
         present = sums["rows"] > 0
@@ -56,11 +70,12 @@ class PolicyAssessor:
         )
         best = int(np.nanargmax([effect.value for effect in measured]))
         bonferroni_margin = ndtri(1 - 0.025 / len(measured)) * measured[best].error
-        costs = self.price_list.costs(means[self.positions])
+        costs = self.price_list.costs(means[self.positions]) * self.comparable
         full_spend = gains.size[0].sum()
         spends = SPENDS * (max(full_spend, costs[best + 1]) or 1)
 
         effects = np.stack([np.zeros(len(gains.gain)), *(single.gain.sum(axis=1) for single in singles)], 1)
+        effects *= self.comparable
         hull = [0, *hull_steps(np.array([[0, *(effect.value for effect in measured)]]), costs[None]).target]
         random = np.stack([np.interp(spends, costs[hull], replicate[hull]) for replicate in effects])
         targeted = gains.curve(spends)
@@ -84,5 +99,7 @@ class PolicyAssessor:
             full_spend=full_spend,
         )
 
-    def _steps(self, predicted: np.ndarray) -> Steps:
-        return hull_steps(predicted - predicted[:, :1], self.price_list.costs(predicted))
+    def _steps(self, predicted: np.ndarray, allowed: np.ndarray) -> Steps:
+        predicted = predicted[:, self.positions]
+        gains = np.where(allowed[:, self.positions], predicted - predicted[:, :1], 0)
+        return hull_steps(gains, self.price_list.costs(predicted))

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 from pydantic import Field
 
+from disco.data.profile import Assignment
 from disco.metrics.estimate import Estimate, Record
 
 
@@ -40,6 +41,7 @@ class Offer(Record):
     normalised_auuc: float  # NaN unless the effect is positive
     qini: Curve  # the gain from giving the offer to the top share; `per_x` gives the uplift curve
     deciles: tuple[Cell, ...]  # highest predicted uplift first; ties are not split, so there may be fewer
+    comparable: float = 1  # the share of rows for which the logs hold a comparison; the figures cover these
 
 
 class Policy(Record):
@@ -80,6 +82,7 @@ class Assessment(Record):
     rows: int
     faults: tuple[str, ...] = ()  # each is a reason never to promote it
     doubly_robust: bool = False
+    assignment: Assignment = "random"  # targeted: by estimated propensities; mixed: on the random rows alone
     levels: dict[str, Cell] = Field(default_factory=dict)  # each arm's mean outcome
     offers: tuple[Offer, ...] = ()
     policy: Policy | None = None
@@ -93,6 +96,8 @@ class Assessment(Record):
             arm = offer.suffix
             figures |= _with_bounds({f"effect_{arm}": offer.effect.measured, f"auuc_{arm}": offer.auuc})
             figures[f"normalised_auuc_{arm}"] = offer.normalised_auuc
+            if self.assignment == "targeted":
+                figures[f"comparable_share_{arm}"] = offer.comparable
         if self.layer3:
             figures |= {f"layer3_error_{name}": error.value for name, error in self.layer3.errors.items()}
         return _finite(figures)

@@ -46,7 +46,8 @@ class Rows:
     weight: np.ndarray  # 1 / propensity, up to a factor for each arm
     predicted: np.ndarray  # (rows, arms), the control first
     importance: np.ndarray  # of the row's period; 0 takes the row out
-    ran: np.ndarray  # (rows, arms): the arms that ran side by side in that period
+    ran: np.ndarray  # (rows, arms): the arms that ran side by side in that period, for such a user
+    allowed: np.ndarray  # (rows, arms): the offers that the model may give, and tonight's logs can measure
 
     @cached_property
     def uplift(self) -> np.ndarray:
@@ -58,9 +59,8 @@ class Rows:
         importance = self.importance * self.ran[:, 0] * self.ran[:, offer]
         arm = np.where(importance > 0, np.select([self.arm == 0, self.arm == offer], [0, 1], -1), -1)
         both = [0, offer]
-        return replace(
-            self, arm=arm, predicted=self.predicted[:, both], importance=importance, ran=self.ran[:, both]
-        )
+        by_arm = {name: getattr(self, name)[:, both] for name in ("predicted", "ran", "allowed")}
+        return replace(self, arm=arm, importance=importance, **by_arm)
 
     def tally_offer(self, cell: np.ndarray | int, cells: int, amount: Amount = 1) -> "Tally":
         """Moves `amount` of every row of a pair from the control to the offer."""
@@ -130,10 +130,10 @@ class Tally:
                 events=moves[0, ..., _EVENTS].sum(axis=-1),
             )
 
-    def level(self, arm: int) -> "Gains":
+    def level(self, arm: int, *, robust: bool) -> "Gains":
         """The mean outcome of one arm, as the gain of moving every row into it from nowhere."""
         totals = self.totals[:, [arm]]
-        return Tally(totals[:, None], totals[..., _MOVED], totals, self.rows).measure(robust=False)
+        return Tally(totals[:, None], totals[..., _MOVED], totals, self.rows).measure(robust=robust)
 
     @property
     def _present(self) -> np.ndarray:

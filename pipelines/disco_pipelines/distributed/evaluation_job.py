@@ -46,8 +46,7 @@ def evaluate(
     )
 
     def summarise(batch: pa.Table) -> Sums:
-        held_out = batch.filter(batch[columns.HOLDOUT])
-        return evaluator.summarise(held_out) if len(held_out) else {}
+        return evaluator.summarise(batch.filter(batch[columns.HOLDOUT]))
 
     return evaluator.conclude(batches.fold(batches.read(exposures, needed), summarise, merge))
 

@@ -62,8 +62,11 @@ def _measure_alone(night: Night, model: Version) -> Assessment | None:
     tonight, same_split = night.preparation.profile, model.split == night.preparation.split
     if tonight is None or night.gate.training_faults:
         return None
-    if why_incomparable(night.registry.profile(model), tonight, same_split=same_split):
+    profile = night.registry.profile(model)
+    if why_incomparable(profile, tonight, same_split=same_split):
         return None
+    if tonight.treatment.assignment == "targeted" != profile.treatment.assignment:
+        return None  # it has no estimate of the propensities to weigh tonight's rows by
 
     def work(_: Path) -> Evaluation:
         from disco_pipelines.distributed.evaluation_job import evaluate

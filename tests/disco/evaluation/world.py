@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import date
 from functools import reduce
 from operator import add
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -35,11 +36,20 @@ def people(rng, count) -> pd.DataFrame:
     return frame
 
 
-def experiment(seed, users=4_000, repeats=1, unequal=False, outcome=None, rates=truth) -> pa.Table:
+def by_rules(users) -> np.ndarray:
+    """Each arm's chance when offers go to regular users, and "large" never to the neediest 30%."""
+    need, habit = (np.asarray(users[name], dtype=np.float64) for name in ("need", "habit"))
+    odds = np.stack([1.1 - habit, 0.1 + 0.5 * habit, (0.1 + 0.5 * habit) * (need < 0.7)], axis=1)
+    return odds / odds.sum(axis=1, keepdims=True)
+
+
+def experiment(
+    seed, users=4_000, repeats=1, unequal=False, outcome=None, rates=truth, rules=None
+) -> pa.Table:
     """Held-out prepared exposures. A user keeps their arm and most of their luck from repeat to repeat."""
     rng = np.random.default_rng(seed)
     frame = people(rng, users)
-    chances = np.full((users, 3), 1 / 3)
+    chances = rules(frame) if rules else np.full((users, 3), 1 / 3)
     if unequal:
         chances = np.where(frame[["habit"]].to_numpy() > 0.5, [0.15, 0.25, 0.6], [0.6, 0.25, 0.15])
     arm = (rng.random((users, 1)) > chances.cumsum(axis=1)[:, :2]).sum(axis=1)
@@ -72,6 +82,11 @@ def profile_of(table: pa.Table, arms=ARMS) -> Profile:
 PROFILE = profile_of(experiment(0))
 
 
+def assigned(assignment: str) -> Profile:
+    treatment = PROFILE.treatment.model_copy(update={"assignment": assignment})
+    return PROFILE.model_copy(update={"treatment": treatment})
+
+
 @dataclass(frozen=True)
 class Formula:
     """A model given by a formula."""
@@ -79,6 +94,16 @@ class Formula:
     outcomes: Callable[[pa.Table], np.ndarray] = truth
     profile: Profile = PROFILE
     used_features: tuple[str, ...] = FEATURES
+    propensities: Callable[[pa.Table], np.ndarray] | None = None  # if it found the logs targeted
+
+    @property
+    def findings(self):
+        return SimpleNamespace(targeted=self.propensities is not None)
+
+    def overlap(self, rows) -> np.ndarray:
+        if self.propensities:
+            return self.propensities(rows)[:, 1:] > 0
+        return np.ones((len(rows), len(self.profile.treatment.arms) - 1), bool)
 
 
 def distorted(change, rates=truth, profile=PROFILE) -> Formula:
