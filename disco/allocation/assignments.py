@@ -1,6 +1,7 @@
 """Turns a batch of `scores` into a batch of `assignments`."""
 
 import hashlib
+from collections.abc import Collection
 from datetime import date
 
 import numpy as np
@@ -32,13 +33,13 @@ class Assigner:
         salt = int.from_bytes(hashlib.sha256(f"{config.name} {as_of}".encode()).digest()[:8])
         self.opening_plan = Plan(self.price_list, self.budget.explore, salt, self.budget.total)
 
-    @property
-    def columns(self) -> list[str]:
-        """Those of `scores` that a scan reads, beside `eligible` where there is one."""
+    def columns(self, present: Collection[str]) -> list[str]:
+        """Those that a scan reads, of the columns `present` in `scores`."""
         paid_on_outcome = np.compress(self.price_list.on_outcome, self.price_list.arms)
         outcomes = [f"outcome_{self.suffixes[offer]}" for offer in paid_on_outcome]
         uplifts = [f"uplift_{self.suffixes[offer]}" for offer in self.price_list.arms[1:]]
-        return ["user_id", *outcomes, *uplifts]
+        marks = ["eligible", *(f"comparable_{self.suffixes[offer]}" for offer in self.price_list.arms[1:])]
+        return ["user_id", *outcomes, *uplifts, *(name for name in marks if name in present)]
 
     def scan(self, plan: Plan, scores: pa.Table) -> PassTotals:
         return plan.scan(self._candidates(scores))
@@ -79,14 +80,23 @@ class Assigner:
 
     def _candidates(self, scores: pa.Table) -> Candidates:
         gains, outcomes = np.zeros((2, len(scores), len(self.price_list.arms)))
+        comparable = np.ones(gains.shape, bool)
         for position, offer in enumerate(self.price_list.arms[1:], start=1):
             gains[:, position] = scores[f"uplift_{self.suffixes[offer]}"].to_numpy()
+            comparable[:, position] = _marked(scores, f"comparable_{self.suffixes[offer]}")
             if self.price_list.on_outcome[position]:
                 outcomes[:, position] = scores[f"outcome_{self.suffixes[offer]}"].to_numpy()
-        marked = "eligible" in scores.column_names
         return Candidates(
             user_hash=pd.util.hash_array(scores["user_id"].to_numpy(), categorize=False),
-            eligible=scores["eligible"].fill_null(False).to_numpy() if marked else np.ones(len(scores), bool),
+            eligible=_marked(scores, "eligible"),
             gains=gains,
             costs=self.price_list.costs(outcomes),
+            comparable=comparable,
         )
+
+
+def _marked(scores: pa.Table, name: str) -> np.ndarray:
+    """A true-or-false column, which is true for everyone if it is absent."""
+    if name not in scores.column_names:
+        return np.ones(len(scores), bool)
+    return np.asarray(scores[name].fill_null(False).to_numpy())

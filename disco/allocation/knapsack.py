@@ -36,6 +36,7 @@ class Candidates:
     eligible: np.ndarray
     gains: np.ndarray
     costs: np.ndarray
+    comparable: np.ndarray  # false for an offer that the user may get only by exploration
 
 
 @dataclass(frozen=True)
@@ -154,7 +155,7 @@ def _keyed_steps(
 ) -> tuple[Steps, np.ndarray]:
     """The steps up from each user's arm in `start`, and their keys."""
     affordable = units - units[np.arange(len(start)), start, None] <= limit
-    steps = hull_steps(np.where(affordable, users.gains, -np.inf), units, start)
+    steps = hull_steps(np.where(affordable & users.comparable, users.gains, -np.inf), units, start)
     spare = 31 - RATIO_BITS
     ratio = (steps.ratio.astype(np.float32).view(np.int32).astype(np.int64) + 2 ** (spare - 1)) >> spare
     user = (users.user_hash[steps.user] >> (64 - USER_BITS)).astype(np.int64)

@@ -21,7 +21,10 @@ def score_columns(model: DiscoModel, table: Table) -> dict[str, np.ndarray]:
     outcomes = model.outcomes(table)
     uplifts = scoring.uplifts(model.predictor, outcomes)
     suffixes = list(columns.suffixes(model.arms).values())
-    return _by_arm("outcome", suffixes, outcomes.T) | _by_arm("uplift", suffixes[1:], uplifts.T)
+    scores = _by_arm("outcome", suffixes, outcomes.T) | _by_arm("uplift", suffixes[1:], uplifts.T)
+    if model.findings.targeted:
+        scores |= _by_arm("comparable", suffixes[1:], model.overlap(table).T)
+    return scores
 
 
 def counterfactual_columns(model: DiscoModel, latest: pa.Table) -> dict[str, np.ndarray | pa.Array]:

@@ -25,8 +25,7 @@ def allocate(
 ) -> Allocation:
     """Writes `assignments` to the new folder `target`. `treatment` is that of the model that scored."""
     assigner = Assigner(treatment, config, as_of)
-    present = pq.read_schema(batches.parquet_files(scores)[0]).names
-    columns = assigner.columns + (["eligible"] if "eligible" in present else [])
+    columns = assigner.columns(pq.read_schema(batches.parquet_files(scores)[0]).names)
 
     def scan(plan: Plan) -> PassTotals:
         return batches.fold(batches.read(scores, columns), partial(assigner.scan, plan))

@@ -66,6 +66,18 @@ def test_any_budget_holds_and_any_order_gives_the_same_arms(users, total, prices
     assert again[::-1].reset_index(drop=True).equals(assignments)
 
 
+def test_an_offer_with_no_comparison_is_given_only_by_exploration():
+    comparable = np.arange(6_000) % 2 == 0
+    scores = scores_of(np.tile([0.1, 0.2, 0.9], (6_000, 1)), comparable_large=comparable)
+    assignments, _ = allocated(scores, config_with(total=10**6, cost=COST, explore=0.3), batches=2)
+    chosen = ~assignments["explored"]
+    assert (assignments["arm"] == np.where(comparable, "large", "small"))[chosen].all()
+    drawn = assignments[~comparable].query("arm == 'large'")
+    assert len(drawn) == pytest.approx(300, abs=60)
+    assert drawn["propensity"].unique() == pytest.approx([0.1])
+    assert drawn["expected_gain"].unique() == pytest.approx([0.8])
+
+
 def test_a_coupon_paid_on_use_goes_first_to_those_who_seldom_buy():
     outcomes = np.repeat([[0.5, 0.52], [0.02, 0.04]], 100, axis=0)
     treatment, scores = Treatment(columns=("coupon",), arms=ARMS[:2]), scores_of(outcomes, arms=ARMS[:2])
