@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from disco.config import Config
 
 app = typer.Typer(
-    help="Decide each night who gets which subsidy, from randomised logs of who got what.",
+    help="Decide each night who gets which subsidy, from logs of who got what.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

@@ -41,8 +41,10 @@ def _effects(manifest: Manifest) -> Iterator[str]:
 
 def _findings(manifest: Manifest) -> Iterator[str]:
     findings = manifest.findings
+    if manifest.targeting:
+        yield manifest.targeting
     if not findings["effect_varies"]:
-        yield "The model finds that the effect is the same for everyone."
+        yield "There is no clear evidence that the effect differs between users."
     if findings["layer3"] == "learned":
         yield "Counterfactuals: trait and luck were told apart from users' repeated exposures."
     else:

@@ -43,6 +43,7 @@ class Manifest(BaseModel):
     arms: dict[str, str]
     metrics: dict[str, float]
     findings: dict[str, str | bool | float]
+    targeting: str | None = None  # what the figures rest on, if rules chose offers in the logs
     budget: dict[str, float] | None
     fingerprint: str
 

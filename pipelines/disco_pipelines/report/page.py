@@ -54,7 +54,7 @@ class Report:
             trim_blocks=True,
             lstrip_blocks=True,
         )
-        environment.filters |= {"number": wording.number, "count": "{:,}".format, "percent": _percent}
+        environment.filters |= {"number": wording.number, "count": "{:,}".format, "percent": wording.percent}
         environment.filters["uri"] = figures.data_uri
         return environment.get_template("page.html").render(
             **vars(self),
@@ -64,12 +64,9 @@ class Report:
             verdict=wording.withheld(hold, allocation)
             if hold
             else wording.verdict(found.policy, allocation, units),
+            targeting=wording.targeting(found, model_targeted=self.findings.targeted),
             rationed_share=wording.RATIONED_SHARE,
             spend=wording.targeted_spend(allocation) if allocation else None,
             charted=[offer for offer in shown if offer.label in {each.label for each in largest}],
             strongest=float(np.abs([cell.predicted for cell in cells]).max(initial=1e-12)),
         )
-
-
-def _percent(share: float) -> str:
-    return f"{100 * share:.0f}%" if share >= 0.1 else f"{100 * share:.2g}%"

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from disco.allocation.totals import Allocation
 from disco.evaluation.holds import Hold
-from disco.evaluation.records import Policy
+from disco.evaluation.records import Assessment, Policy
 from disco.metrics import Estimate
 
 RATIONED_SHARE = 0.3  # fixed beforehand: the best point on a noisy curve would overstate the gain
+LISTED_OFFERS = 5
 
 
 def number(value: float, sign: str = "", beside: float = 0) -> str:
@@ -19,6 +20,10 @@ def number(value: float, sign: str = "", beside: float = 0) -> str:
     decimals = max(0, 2 - math.floor(math.log10(size * 1.0005))) if size else 0
     value = round(value, decimals) + 0.0  # turns a negative zero into zero
     return f"{value:{sign if value else ''},.{decimals}f}".replace("-", "\N{MINUS SIGN}")
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.0f}%" if share >= 0.1 else f"{100 * share:.2g}%"
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,38 @@ def targeted_spend(allocation: Allocation) -> float:
     """Per user whose arm the model chose."""
     users = allocation.eligible - allocation.explored.users
     return (allocation.spend - allocation.explored.spend) / users if users else 0
+
+
+def targeting(found: Assessment | None, *, model_targeted: bool) -> str | None:
+    """What the figures rest on, if rules chose offers in the model's logs or in tonight's."""
+    found = found or Assessment(rows=0)
+    sentences = []
+    if model_targeted or found.assignment == "targeted":
+        if not model_targeted:
+            figures = "Measured figures"
+        else:
+            figures = "All figures" if found.assignment == "targeted" else "The model's scores"
+        sentences.append(
+            f"{figures} rest on the features explaining the targeting. Offers in the logs were not random, "
+            "so anything else that decided who got one may pass for an effect. No interval allows for that."
+        )
+    if lacking := [offer for offer in found.offers if offer.comparable < 1]:
+        shares = ", ".join(
+            f"{percent(1 - offer.comparable)} for “{offer.label}”" for offer in lacking[:LISTED_OFFERS]
+        )
+        sentences.append(
+            f"The logs hold no comparison for some held-out users ({shares}"
+            f"{' and more' if lacking[LISTED_OFFERS:] else ''}). "
+            "No measured figure covers them, even one for “everyone”."
+        )
+    if model_targeted:
+        sentences.append("A user for whom the model has no comparison gets that offer only by exploration.")
+    if found.assignment == "mixed":
+        sentences.append(
+            "Rules chose some of the offers in the logs, so measured figures come only from "
+            f"the {found.rows:,} held-out exposures that were assigned at random."
+        )
+    return " ".join(sentences) or None
 
 
 def withheld(hold: Hold, allocation: Allocation | None) -> Verdict:

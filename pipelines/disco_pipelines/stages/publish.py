@@ -10,6 +10,7 @@ from disco_pipelines.night.failures import training_failure
 from disco_pipelines.night.publishing import Manifest, Scoring
 from disco_pipelines.night.scoring_model import current_hold, measure, scoring_model, usable_model
 from disco_pipelines.night.workspace import digest
+from disco_pipelines.report.wording import targeting
 
 ON_HOLD = 4  # the exit code
 
@@ -88,6 +89,7 @@ def run(night: Night) -> Manifest:
             arms=suffixes(loaded.arms),
             metrics=metrics,
             findings=loaded.findings.model_dump(),
+            targeting=targeting(found, model_targeted=loaded.findings.targeted),
             budget=allocation.model_dump(include={"total", "spend", "gain"}) if allocation else None,
             fingerprint=night.fingerprint("publish"),
         )

@@ -20,7 +20,9 @@ from tests.disco.evaluation.world import (
     TONIGHT,
     Formula,
     allocated,
+    assigned,
     blurred,
+    by_rules,
     config_with,
     evaluated,
     experiment,
@@ -31,8 +33,8 @@ from tests.disco.evaluation.world import (
 
 MARKUP = '<img src=x onerror="document.title=1">$\\frac$ {{ 7*7 }} 优惠'
 BUDGET = {"total": 3_000, "cost": {"small": 2, "large": 5}}
-LEARNED = SimpleNamespace(effect_varies=True, layer3="learned", trait_share=0.4)
-ASSUMED = SimpleNamespace(effect_varies=False, layer3="assumed", trait_share=0.5)
+LEARNED = SimpleNamespace(effect_varies=True, layer3="learned", trait_share=0.4, targeted=False)
+ASSUMED = SimpleNamespace(effect_varies=False, layer3="assumed", trait_share=0.5, targeted=False)
 
 
 def page_for(evaluation, config=None, **changes) -> str:
@@ -117,10 +119,50 @@ def test_a_night_with_little_or_no_evidence_claims_nothing(rows, budget):
     config = config_with(**budget)
     evaluation = None if rows is None else evaluated(experiment(3)[:rows], budget=config.budget)
     page = words(page_for(evaluation, config, findings=ASSUMED, warnings=["Training failed."]))
-    for statement in ("Layer 3 was assumed", "No variation in the effect was found.", "Training failed."):
+    for statement in ("Layer 3 was assumed", "no clear evidence that the effect differs", "Training failed."):
         assert statement in page
     for claim in ("beat ", "Beats random", ">nan", " nan"):
         assert claim not in page
+
+
+def first_screen(page: str) -> str:
+    return words(page).partition("<header>")[2].partition("</header>")[0]
+
+
+@pytest.mark.parametrize(
+    ("measured", "trained", "subject"),
+    [(True, True, "All figures"), (True, False, "Measured figures"), (False, True, "The model's scores")],
+)
+def test_the_first_screen_says_what_rests_on_the_features(measured, trained, subject):
+    model = Formula(profile=assigned("targeted"), propensities=by_rules)
+    evaluation = evaluated(experiment(6, rules=by_rules), model) if measured else None
+    findings = SimpleNamespace(**vars(LEARNED) | {"targeted": trained})
+    screen = first_screen(page_for(evaluation, findings=findings))
+    assert f"{subject} rest on the features explaining the targeting" in screen
+    assert ("% for “large”" in screen) == measured
+    assert "for “small”" not in screen
+
+
+def test_logs_with_no_comparison_claim_nothing():
+    model = Formula(profile=assigned("targeted"), propensities=lambda rows: by_rules(rows) * [1, 0, 0])
+    page = words(page_for(evaluated(experiment(6, rules=by_rules), model)))
+    assert "(100% for “small”, 100% for “large”)" in page
+    for claim in ("beat ", "Beats random", ">nan", " nan"):
+        assert claim not in page
+
+
+def test_the_first_screen_says_when_only_random_rows_were_measured():
+    table = experiment(6).append_column(columns.RANDOM, pa.array(np.arange(4_000) < 1_500))
+    screen = first_screen(page_for(evaluated(table, Formula(profile=assigned("mixed")))))
+    assert "only from the 1,500 held-out exposures that were assigned at random" in screen
+    assert "rest on the features" not in screen
+    assert 'id="targeting"' not in page_for(evaluated(table))
+
+
+def test_a_test_that_finds_no_variation_hides_no_scores():
+    page = words(page_for(evaluated(experiment(7, users=30_000)), findings=ASSUMED))
+    for statement in ("the ranking still beats random", "<h3>need <span>", "these may be chance"):
+        assert statement in page
 
 
 def test_each_offers_curve_is_drawn_for_mlflow():
