@@ -153,9 +153,8 @@ class Assessor:
         """(rows, arms): where the model's logs hold a comparison. The control has one if any offer does."""
         if model is None or not len(table):
             return np.ones((len(table), len(self.arms)), bool)
-        offers = model.overlap(table)[
-            :, [model.profile.treatment.arms.index(arm) - 1 for arm in self.arms[1:]]
-        ]
+        own = [model.profile.treatment.arms[1:].index(offer) for offer in self.arms[1:]]
+        offers = model.overlap(table)[:, own]
         return np.column_stack([offers.any(axis=1), offers])
 
     def _offer(self, label: str, gains: Gains) -> Offer:
