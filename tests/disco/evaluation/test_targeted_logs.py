@@ -15,6 +15,7 @@ from tests.disco.evaluation.world import (
     distorted,
     evaluated,
     experiment,
+    fitted,
 )
 
 TARGETED = Formula(profile=assigned("targeted"), propensities=by_rules)
@@ -107,3 +108,12 @@ def test_a_mixed_log_is_measured_on_its_random_rows_alone(holdout):
     assert (found.rows, found.assignment) == (6_000, "mixed")
     for ours, theirs in zip(found.offers, alone.offers, strict=True):
         assert dict(ours.effect.measured) == pytest.approx(dict(theirs.effect.measured))
+
+
+def test_targeting_that_a_real_model_notices_is_adjusted_for(holdout):
+    found = evaluated(holdout, fitted(experiment(4, users=15_000, rules=by_rules).to_pandas())).challenger
+    large, small = found.offers  # `fit` sorts the offers
+    assert found.assignment == "targeted"
+    assert near(small.effect.measured, SMALL)
+    assert near(large.effect.measured, LARGE)
+    assert large.comparable == pytest.approx(0.7, abs=0.05)
