@@ -143,9 +143,9 @@ class Predictor(nn.Module):
 
     def propensities(self, values: Tensor) -> Tensor:
         """Each arm's chance given x: (arms, rows)."""
-        shares = self.shares.new_tensor(self.coder.treatment.shares or [1] * len(self.shares))[:, None]
+        shares = torch.tensor(self.coder.treatment.shares or [1.0] * len(self.shares), device=self.device)
         logits = self.propensity(values) if self.propensity else values.new_zeros(1, values.shape[1])
-        return (shares.log() + logits).softmax(0)
+        return (shares.log()[:, None] + logits).softmax(0)
 
     def shifted(self, means: Tensor) -> Tensor:
         return torch.addcmul(means, self.shifts, self.family.link_derivative(means))

@@ -34,6 +34,12 @@ class Forecast(NamedTuple):
     chance: Tensor  # of an outcome above zero, for revenue
 
 
+class Factor(NamedTuple):
+    expected: Tensor  # shaped like the forecast
+    observed: Tensor
+    counts: Tensor  # the rows in which it is observed
+
+
 class Normal(NamedTuple):
     mean: Tensor
     deviation: Tensor
@@ -109,6 +115,10 @@ class Family(BaseModel, ABC, frozen=True, ser_json_inf_nan="strings"):
     def noise(self, forecast: Forecast) -> Tensor:
         """The outcome's standard deviation."""
         return forecast.spread
+
+    def factors(self, forecast: Forecast, y: Tensor) -> list[Factor]:
+        """Parts of the outcome that are each less noisy than the whole, if it has any."""
+        return []
 
     def mode(self, forecast: Forecast, belief: Normal) -> Tensor:
         return self.outcome(forecast, belief.mean)

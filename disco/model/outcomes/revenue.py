@@ -13,7 +13,7 @@ from torch.special import ndtri
 from disco.data.profile import Outcome
 from disco.model.outcomes.binary import Binary
 from disco.model.outcomes.continuous import Continuous, scaled_error, soft_log_spread
-from disco.model.outcomes.family import TINY, Family, Forecast, LatentScore, Normal, Parameters, ndtr
+from disco.model.outcomes.family import TINY, Factor, Family, Forecast, LatentScore, Normal, Parameters, ndtr
 
 MIN_ZEROS = 0.2
 MAX_REFUNDS = 0.2  # of all the money that changed hands
@@ -51,6 +51,14 @@ class Revenue(Family, frozen=True):
 
     def noise(self, forecast: Forecast) -> Tensor:
         return forecast.mean * (forecast.spread.square().exp() / forecast.chance - 1).sqrt()
+
+    def factors(self, forecast: Forecast, y: Tensor) -> list[Factor]:
+        """Whether there was an order, and the log of its size."""
+        bought = y > 0
+        return [
+            Factor(forecast.chance, bought.float(), torch.ones_like(bought)),
+            Factor(_log_median(forecast), y.clamp_min(TINY**2).log(), bought),
+        ]
 
     def forecast(self, parameters: Parameters) -> Forecast:
         chance, (log_mean, spread) = self.buys.unlink(parameters.logit), self._order(parameters)

@@ -119,7 +119,8 @@ class Wide(NamedTuple):
 
     min_effect_size: float = 0.2  # a chi-square; an average effect's own error is 1
     deep_odds: float = 0.02  # that the ensemble has found what the wide path has not
-    selection_log_odds: float = 2.0  # the ensemble's held-out evidence counts only beyond this
+    # The ensemble's inputs were chosen on all rows, so its held-out evidence counts only beyond this.
+    selection_log_odds: float = 2.0
 
     varies_log_odds: float = math.log(10)  # to call the effect varying
     targeted_log_odds: float = math.log(200)  # to say that the features predict the arm

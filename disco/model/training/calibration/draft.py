@@ -97,4 +97,4 @@ class Draft:
 
         variance = self.sample.map(noise).square()
         typical = collectives.average(variance.clamp_min(1e-30).log()).exp()
-        return typical / (variance + WIDE.variance_floor * typical)
+        return 1 / (variance + WIDE.variance_floor * typical)

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from disco.model.nn.predictor import Predictor
+from disco.model.outcomes.family import Factor, Forecast
 from disco.model.training import collectives
 from disco.model.training.calibration.comparison import Comparison, Part
+from disco.model.training.calibration.draft import Draft
 from disco.model.training.hyperparameters import WIDE
 from disco.model.training.regression.sample import total
 
@@ -20,7 +21,7 @@ class Stack(NamedTuple):
 
 
 def stack(
-    networks: Predictor,
+    draft: Draft,
     comparison: Comparison,
     held_out: Tensor,
     deep: Tensor,
@@ -32,37 +33,52 @@ def stack(
     A row's ensemble is the member that held it out. The wide path saw every row, so its fit is marked down
     by its effective number of parameters, as in Stein's unbiased risk estimate.
     """
-    unseen = held_out.any(0)
-    unseen &= unseen.cumsum(0) <= WIDE.search_rows // collectives.count()
-    weight, wide = comparison.weight * unseen, comparison.fitted(*parts)
-    difference = _held_out_effects(networks, comparison, held_out, unseen) - wide
+    kept = held_out.any(0)
+    kept &= kept.cumsum(0) <= WIDE.search_rows // collectives.count()
+    unseen = _Unseen(draft, comparison, held_out, kept)
+    weight, wide = unseen.rows.weight, unseen.rows.fitted(*parts)
+    difference = unseen.differences(unseen.forecast.mean) - wide
     freedom = sum(part.fit.freedom for part in parts) * total(weight) / total(comparison.weight)
-    score = total(weight * residual * difference) + freedom * comparison.noise(residual)
-    variance = max(comparison.sample.clustered_variance(weight * residual * difference), 1e-30)
+    score = total(weight * residual[kept] * difference) + freedom * comparison.noise(residual)
+    variance = max(unseen.rows.sample.clustered_variance(weight * residual[kept] * difference), 1e-30)
     # The whole ensemble is less noisy than one member, and it is the one that will score.
-    information = total(weight * (deep - wide) ** 2)
+    information = total(weight * (deep[kept] - wide) ** 2)
 
-    # The two err in different ways, so a mixture is likelier to be best than either alone. But where the
-    # wide path finds nothing, what the ensemble found is most likely noise.
+    # The two err in different ways, so a mixture is likelier to be best than either alone. But unless the
+    # wide path or a factor of the outcome shows that effects vary, what the ensemble found is likely noise.
+    factors = draft.networks.family.factors(unseen.forecast, draft.outcome[kept])
+    shown = [unseen.z_score(factor) ** 2 / 2 - WIDE.selection_log_odds for factor in factors]
     log_odds, shares = sum(part.fit.log_odds for part in parts), torch.linspace(0, 1, 21).double()
     prior = (shares * (1 - shares)) ** 2 + 1e-3
-    prior *= (WIDE.deep_odds + math.expm1(min(log_odds, 3)) ** 2 / 10) / prior.sum()
+    prior *= (WIDE.deep_odds + math.expm1(min(max([log_odds, *shown]), 3)) ** 2 / 10) / prior.sum()
     prior[0] += 1
     log_factors = (2 * score - shares * information) * shares * information / (2 * variance)
     log_weights = (prior / prior.sum()).log() + log_factors
-    # The ensemble's inputs were chosen on all rows, which flatters it.
     gain = max(float(log_weights.logsumexp(0)) - WIDE.selection_log_odds, 0)
     return Stack(float(log_weights.softmax(0) @ shares), log_odds + gain)
 
 
-def _held_out_effects(
-    networks: Predictor, comparison: Comparison, held_out: Tensor, unseen: Tensor
-) -> Tensor:
-    """What the member that held out each `unseen` row adds to it, beyond that member's average effects."""
-    member = held_out[:, unseen].float().argmax(0)
-    means = comparison.sample.where(unseen).map(
-        lambda values: networks.by_arm(networks.embedding(values)).mean
-    )
-    effects = (means - collectives.average(means))[:, member, torch.arange(len(member), device=member.device)]
-    added = (comparison.surprise[:, unseen] * effects).sum(0)
-    return torch.zeros_like(comparison.weight).masked_scatter(unseen, added)
+class _Unseen:
+    """Rows that some member held out, and every member's forecasts (arms, members, rows) of them."""
+
+    def __init__(self, draft: Draft, comparison: Comparison, held_out: Tensor, kept: Tensor) -> None:
+        networks, self.rows, self.weight = draft.networks, comparison.where(kept), draft.now.weight[kept]
+        stacked = self.rows.sample.map(
+            lambda values: torch.stack(networks.by_arm(networks.embedding(values)))
+        )
+        self.forecast, self.member = Forecast(*stacked), held_out[:, kept].float().argmax(0)
+
+    def own(self, by_member: Tensor) -> Tensor:
+        """(arms, rows), from the member that held each row out."""
+        return by_member[:, self.member, torch.arange(len(self.member), device=self.member.device)]
+
+    def differences(self, by_member: Tensor) -> Tensor:
+        """What that member adds to each row, beyond its average effects."""
+        return self.rows.contrast(self.own(by_member - collectives.average(by_member)))
+
+    def z_score(self, factor: Factor) -> float:
+        """Of the slope of the factor on those differences, or 0 if it is negative."""
+        differences = self.differences(factor.expected)
+        fitted = self.own(factor.expected).gather(0, self.rows.arm[None])[0]
+        scores = self.weight * factor.counts * differences * (factor.observed - fitted + differences)
+        return max(total(scores), 0) / math.sqrt(max(self.rows.sample.clustered_variance(scores), 1e-30))

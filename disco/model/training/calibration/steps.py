@@ -82,7 +82,7 @@ def _mix_effects(
     residual = residual + deep
     parts = fit_effects(draft.candidates, comparison, residual, odds=1)
     left = comparison.less_constants(residual - comparison.fitted(*parts))
-    share, log_odds = stack(networks, comparison, held_out, deep, parts, left)
+    share, log_odds = stack(draft, comparison, held_out, deep, parts, left)
 
     # Less than this is not worth scoring, and would rank users who cannot be told apart.
     share *= share**2 * total(comparison.weight * deep**2) > WIDE.min_effect_size * comparison.noise(left)
@@ -98,5 +98,5 @@ def _shrink_averages(draft: Draft, comparison: Comparison, variances: Tensor, lo
     means = totals(draft.means() @ comparison.weight) / total(comparison.weight)
     effects = means[1:] - means[0]
     all_idle = WIDE.all_idle_odds * min(1, 3 * math.exp(-log_odds))  # an effect that varies is not idle
-    change = shrink_averages(effects, variances.clamp_min(1e-30), all_idle) - effects
+    change = shrink_averages(effects, variances, all_idle) - effects
     draft.add_constants(torch.cat([change.new_zeros(1), change]))

@@ -46,6 +46,8 @@ def average(
     rows: int,
 ) -> Average:
     """`score` is normal, with variance `gram` and mean `gram` times the coefficients."""
+    if not groups:
+        return Average(torch.zeros_like(score), {}, 0, 0)
     search = _Search(groups, priors, places, gram, score, rows)
     chosen, found = search.run({groups.index(group): variance for group, variance in start.items()})
     mean, log_odds, freedom = search.fit(chosen)

@@ -29,6 +29,9 @@ class Group:
     root: Tensor | None = field(default=None, compare=False)  # (terms, rank); None is the identity
 
 
+SCALE = Group("scale", ((),), WIDE.priors["scale"])  # the rows' scale itself, where it is not constant
+
+
 class Candidates:
     def __init__(self, spec: ModelSpec, max_pieces: int = WIDE.max_pieces) -> None:
         features, rows = spec.profile.features, spec.profile.rows
@@ -79,7 +82,6 @@ class Candidates:
 
     def _lines(self) -> Iterator[Group]:
         """Every trend with a small weight, or one trend or flag alone."""
-        yield Group("scale", ((),), WIDE.priors["scale"])
         if len(self.trends) > 1:
             yield Group("dense", tuple((each,) for each in self.trends.values()), WIDE.priors["dense"])
         for each in self.singles:

@@ -15,7 +15,7 @@ from disco.model.training import collectives
 from disco.model.training.hyperparameters import WIDE
 from disco.model.training.regression import evidence
 from disco.model.training.regression.averaging import average
-from disco.model.training.regression.candidates import Candidates, Group
+from disco.model.training.regression.candidates import SCALE, Candidates, Group
 from disco.model.training.regression.sample import Sample, total, totals
 
 # From each row's fitted value to the slope of its log-likelihood, and that slope's expected rate of fall.
@@ -41,7 +41,7 @@ class Fit:
 
     def of_terms(self, sample: Sample) -> Tensor:
         terms = sample.terms(list(self.terms))
-        weight = sample.chunks[0].new_tensor([self.terms.get(term, 0) for term in terms.places])
+        weight = torch.tensor([self.terms.get(term, 0.0) for term in terms.places], device=sample.rows.device)
         return sample.map(lambda values: weight @ terms(values))
 
     def __call__(self, sample: Sample, scale: Tensor) -> Tensor:
@@ -139,8 +139,8 @@ class Regression:
         of_constant = sums[-2] / sums[-2, -2].clamp_min(1e-30)
         projected = sums - torch.outer(of_constant, sums[-2]) + (WIDE.jitter * sums.diagonal()).diag()
         gram, score = projected[:-2, :-2], projected[:-2, -1]
-        if not total(self.scale != 1):  # that group would be the constant again
-            groups = [group for group in groups if group.kind != "scale"]
+        if total(self.scale != 1):
+            groups = list(dict.fromkeys([*groups, SCALE]))
         priors = [
             WIDE.like_prior / len(self.like.groups) if each in self.like.groups else each.prior
             for each in groups

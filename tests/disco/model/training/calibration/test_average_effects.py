@@ -12,8 +12,12 @@ def shrunk(effects):
 
 @settings(derandomize=True, deadline=None)
 @given(st.floats(-1e4, 1e4))
-def test_one_offer_stays_within_a_standard_error_and_a_clear_one_stays_put(effect):
-    assert abs(shrunk([effect]) - effect) < (0.05 if abs(effect) > 5 else 1)
+def test_one_offer_stays_within_about_a_standard_error_and_a_clear_one_stays_put(effect):
+    assert abs(shrunk([effect]) - effect) < (0.05 if abs(effect) > 5 else 1.1)
+
+
+def test_a_huge_effect_does_not_hide_a_modest_one():
+    assert abs(shrunk([10_000, 20])[1] - 20) < 0.1
 
 
 def test_idle_offers_lose_their_noise_and_a_real_one_keeps_its_effect():

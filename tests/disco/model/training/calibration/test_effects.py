@@ -78,6 +78,13 @@ def test_many_wide_labels(fit, users, random):
     assert len(model.predictor.spec.inputs) < 300  # of 50,000 levels
 
 
+@pytest.mark.parametrize("unit", [1e-6, 1e9])
+def test_the_outcomes_unit_does_not_matter(fit, users, random, unit):
+    frame = users(2_000).assign(y=lambda rows: rows["x1"] * rows["t"] + random.normal(size=2_000))
+    plain, scaled = (fit(frame.assign(y=frame["y"] * each), max_steps=30).uplift(frame) for each in (1, unit))
+    assert rms(scaled / unit - plain) < 0.01
+
+
 def test_heavy_tails_that_cancel_cost_little(fit, users, random):
     frame = users(20_000)
     frame["y"] = frame["t"] * (1 + 0.3 * frame["x1"]) + random.standard_t(1.5, len(frame))

@@ -21,9 +21,9 @@ def test_independent_terms_get_their_own_posterior_means(score):
 
 def test_freedom_is_how_far_the_fit_follows_the_data():
     score, information = torch.tensor([3.0, -1, 4, 0.5]).double(), torch.tensor([1.0, 2, 3, 4]).double()
-    moves = torch.autograd.functional.jacobian(
-        lambda each: evidence.shrink(each, information, 1).values, score
+    found = evidence.shrink(score, information, 1)
+    nudged = torch.stack(
+        [evidence.shrink(score + step, information, 1).values for step in 1e-5 * torch.eye(4)]
     )
-    assert evidence.shrink(score, information, 1).freedom == pytest.approx(
-        float(moves.diagonal() @ information)
-    )
+    moves = (nudged - found.values).diagonal() / 1e-5
+    assert found.freedom == pytest.approx(float(moves @ information), rel=1e-3)
