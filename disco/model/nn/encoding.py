@@ -84,8 +84,8 @@ class PiecewiseLinear(nn.Module):
         }.items():
             self.register_buffer(name, torch.tensor(numbers, dtype=torch.float32)[:, None], persistent=False)
 
-    def forward(self, values: Tensor) -> Tensor:
-        inputs = values.contiguous().index_select(0, self.slot).sub_(self.start)
+    def forward(self, values: Tensor, out: Tensor | None = None) -> Tensor:
+        inputs = torch.index_select(values.contiguous(), 0, self.slot, out=out).sub_(self.start)
         inputs[: self.ramps].mul_(self.slope).clamp_(0, 1)
         inputs[self.ramps :].eq_(0)
         return inputs.mul_(self.gain).sub_(self.offset)

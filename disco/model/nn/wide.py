@@ -28,9 +28,10 @@ class Terms(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         terms = values.new_empty(len(self.places), values.shape[1])
         first_product = len(terms) - self.factors.shape[1]
-        terms[0], terms[1:first_product] = 1, self.basis(values)
-        left, right = (terms.index_select(0, each) for each in self.factors)
-        torch.mul(left, right, out=terms[first_product:])
+        terms[0] = 1
+        inputs, (left, right) = terms[:first_product], self.factors
+        self.basis(values, out=inputs[1:])
+        torch.index_select(inputs, 0, left, out=terms[first_product:]).mul_(inputs.index_select(0, right))
         return terms
 
 

@@ -92,8 +92,9 @@ class Wide(NamedTuple):
     surface_length: float = 1.3
     proportion_spread: float = 0.5  # of the offers' shares in their common function
 
-    coarse_pieces: int = 5  # ramps that find a bend, and that make up a surface
-    max_pieces: int = 40  # ramps in a curve; fewer in a small table
+    coarse_pieces: int = 4  # ramps that find a bend, and that make up a surface
+    curve_pieces: int = 14  # more would slow scoring, and the networks have finer ones
+    max_pieces: int = 40  # places for a step; fewer in a small table
     bend_z: float = 2.8  # the score statistics at which a group is proposed
     product_z: float = 3.0
     # These bound the size of the Gram matrix and the time of the search.

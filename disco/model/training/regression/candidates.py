@@ -45,7 +45,7 @@ class Candidates:
         self.trends = {each.feature: each for each in self.singles if not each.is_flag}
         self.coarse = [each for each in coarse if each.detail]
         self.pieces = min(max(int(math.sqrt(rows) / 8), 10), max_pieces)
-        self._fine: dict[str, list[Input]] = {}
+        self._made: dict[tuple[str, int], list[Input]] = {}
 
     def propose(
         self, sample: Sample, gradient: Tensor, curvature: Tensor, used: Collection[Group], most: int
@@ -59,7 +59,7 @@ class Candidates:
         bent = list(dict.fromkeys(term[0].feature for term in bends))
         factors = [(each,) for each in self.singles[: WIDE.max_factors]]
         pairs = strongest(factors, factors, WIDE.product_z)[: WIDE.max_products]
-        steps = [(each,) for name in active for each in (self.trends[name], *self._ramps(name))]
+        steps = [(each,) for name in active for each in (self.trends[name], *self._ramps(name, self.pieces))]
         corners = strongest(steps, steps, WIDE.product_z)
         corners = [(a, b) for a, b in corners if a.feature != b.feature]
         twisted = list(dict.fromkeys(tuple(sorted(each.feature for each in term)) for term in corners))
@@ -89,18 +89,18 @@ class Candidates:
 
     def _shapes(self, name: str) -> Iterator[Group]:
         """A smooth curve in one number, or a step in it."""
-        ramps, numbers = self._ramps(name), len(self.trends)
-        for length in WIDE.length_scales if ramps else ():
-            prior = WIDE.priors["curve"] / numbers / len(WIDE.length_scales)
-            root = self._smooth(ramps, length, rank=8)
-            yield Group(f"curve {length}", tuple((each,) for each in ramps), prior, root)
-        for each in ramps:
-            yield Group("step", ((each,),), WIDE.priors["step"] / numbers / len(ramps))
+        curve, steps = self._ramps(name, min(WIDE.curve_pieces, self.pieces)), self._ramps(name, self.pieces)
+        for length in WIDE.length_scales if curve else ():
+            prior = WIDE.priors["curve"] / len(self.trends) / len(WIDE.length_scales)
+            root = self._smooth(curve, length, rank=8)
+            yield Group(f"curve {length}", tuple((each,) for each in curve), prior, root)
+        for each in steps:
+            yield Group("step", ((each,),), WIDE.priors["step"] / len(self.trends) / len(steps))
 
     def _surface(self, names: tuple[str, ...], active: int) -> Group:
         """A smooth interaction of two numbers that are both in use."""
         first, second = (
-            [each for each in self.coarse if each.feature == name] or [self.trends[name]] for name in names
+            self._ramps(name, WIDE.coarse_pieces) or [self.trends[name]] for name in names
         )
         root = reduce(
             torch.kron, (self._smooth(axis, WIDE.surface_length, rank=3) for axis in (first, second))
@@ -108,10 +108,10 @@ class Candidates:
         terms = tuple((a, b) for a in first for b in second)
         return Group("surface", terms, WIDE.priors["surface"] / math.comb(active, 2), root)
 
-    def _ramps(self, name: str) -> list[Input]:
-        if name not in self._fine:
-            self._fine[name] = [each for each in inputs_for(self.numbers[name], self.pieces) if each.detail]
-        return self._fine[name]
+    def _ramps(self, name: str, pieces: int) -> list[Input]:
+        if (name, pieces) not in self._made:
+            self._made[name, pieces] = [each for each in inputs_for(self.numbers[name], pieces) if each.detail]
+        return self._made[name, pieces]
 
     def _smooth(self, ramps: Sequence[Input], length: float, rank: int) -> Tensor:
         """The root for adjoining ramps whose sum is a Gaussian process with a squared-exponential kernel."""
