@@ -26,7 +26,6 @@ from disco.simulate.experiment import Experiment
 METHODS = ("DiscoModel", *PEERS)
 SEEDS = (0, 1, 2)
 TEST_SEED = 1_000
-HILLSTROM_FOLDS = 3
 
 Figures = dict[str, float]
 
@@ -58,29 +57,6 @@ def semi_synthetic(read: Callable[[int], Experiment], instances: int, method: st
     return {"error": float(np.mean(errors))}
 
 
-def hillstrom(method: str, seed: int) -> Figures:
-    frame = pd.read_csv(public_data.folder() / "hillstrom.csv")
-    roles = {
-        "features": list(frame.columns[:8]),
-        "treatment": "segment",
-        "control": "No E-Mail",
-        "outcome": "visit",
-    }
-    fold = np.random.default_rng(seed).integers(HILLSTROM_FOLDS, size=len(frame))
-    parts = (
-        learner(method, seed).fit(frame[fold != k], **roles).uplift(frame[fold == k])
-        for k in range(HILLSTROM_FOLDS)
-    )
-    uplift, figures = pd.concat(parts).sort_index(), {}
-    for offer in uplift:
-        arguments = _one_offer(uplift, frame["segment"], "No E-Mail", offer, frame["visit"])
-        area = metrics.auuc(*arguments)
-        figures[f"normalised AUUC, {offer}"] = metrics.normalised_auuc(*arguments)
-        figures[f"AUUC x 1000, {offer}"] = 1000 * area.value
-        figures[f"95% margin x 1000, {offer}"] = 500 * (area.high - area.low)
-    return figures
-
-
 def _one_offer(
     uplift: pd.DataFrame, arm: pd.Series, control: Any, offer: Any, outcome: pd.Series
 ) -> tuple[pd.Series, ...]:
@@ -97,7 +73,6 @@ CASES: dict[str, Callable[[str, int], Figures]] = {
     "Retention, 100,000": partial(simulated, worlds.retention, 100_000),
     "IHDP": partial(semi_synthetic, public_data.ihdp, 10),
     "ACIC": partial(semi_synthetic, public_data.acic, 5),
-    "Hillstrom": hillstrom,
 }
 
 

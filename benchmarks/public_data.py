@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,47 @@ def folder() -> Path:
     if "DISCO_DATA" not in os.environ:
         raise SystemExit("Set DISCO_DATA to the folder that holds the public data.")
     return Path(os.environ["DISCO_DATA"])
+
+
+class Trial(NamedTuple):
+    frame: pd.DataFrame
+    roles: dict[str, Any]  # for `fit`
+
+    def groups(self, count: int) -> np.ndarray:
+        """A random group for each row, which all of a user's rows share."""
+        user = pd.factorize(self.frame.get(self.roles.get("user_id"), self.frame.index))[0]
+        return np.random.default_rng(0).integers(count, size=len(user))[user]
+
+
+def trials() -> dict[str, Trial]:
+    """The randomised ones."""
+    return {
+        "Hillstrom": _trial("hillstrom.csv", "segment", "No E-Mail", "visit", "conversion", "spend"),
+        "Welfare": _trial("welfare.parquet", "w", 0, "y"),
+        "Charitable": _trial("charitable.parquet", "arm", "control", "out_amountgive", "out_gavedum"),
+        "Social": _trial("social.parquet", "messages", "Control", "primary2006"),
+        "Immigration": _trial(
+            "immigration.parquet",
+            "LanguageSkills",
+            "Fluent English",
+            "ChosenImmigrant",
+            "contest_no",
+            user_id="CaseID",
+        ),
+    }
+
+
+def nsw_cps() -> Trial:
+    return _trial("nsw_cps.parquet", "treat", 0, "re78")
+
+
+def _trial(file: str, treatment: str, control: Any, outcome: str, *unused: str, **roles: str) -> Trial:
+    frame = (pd.read_csv if file.endswith(".csv") else pd.read_parquet)(folder() / file)
+    frame = frame.astype(dict.fromkeys(frame.select_dtypes("category"), "str")).replace(-999, np.nan)
+    features = list(frame.columns.drop([treatment, outcome, *unused, *roles.values()]))
+    return Trial(
+        frame, {"features": features, "treatment": treatment, "control": control, "outcome": outcome, **roles}
+    )
 
 
 def ihdp(replication: int) -> Experiment:

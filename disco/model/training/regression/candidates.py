@@ -99,9 +99,7 @@ class Candidates:
 
     def _surface(self, names: tuple[str, ...], active: int) -> Group:
         """A smooth interaction of two numbers that are both in use."""
-        first, second = (
-            self._ramps(name, WIDE.coarse_pieces) or [self.trends[name]] for name in names
-        )
+        first, second = (self._ramps(name, WIDE.coarse_pieces) or [self.trends[name]] for name in names)
         root = reduce(
             torch.kron, (self._smooth(axis, WIDE.surface_length, rank=3) for axis in (first, second))
         )
@@ -110,7 +108,9 @@ class Candidates:
 
     def _ramps(self, name: str, pieces: int) -> list[Input]:
         if (name, pieces) not in self._made:
-            self._made[name, pieces] = [each for each in inputs_for(self.numbers[name], pieces) if each.detail]
+            self._made[name, pieces] = [
+                each for each in inputs_for(self.numbers[name], pieces) if each.detail
+            ]
         return self._made[name, pieces]
 
     def _smooth(self, ramps: Sequence[Input], length: float, rank: int) -> Tensor:
