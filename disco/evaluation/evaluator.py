@@ -126,7 +126,8 @@ class Evaluator(Generic[Model]):
 def _adjusts(model: Scorer, tonight: Profile) -> bool:
     """Whether tonight's logs are targeted: as declared, or as the model found in logs of the same kind."""
     ours, theirs = tonight.treatment.assignment, model.profile.treatment.assignment
-    return ours == "targeted" or (ours == theirs == "random" and model.findings.targeted)
+    noticed = ours == theirs == "random" and model.findings.targeted
+    return ours == "targeted" or (noticed and not tonight.treatment.doses)  # no dose's chance is estimated
 
 
 def merge(left: Sums, right: Sums) -> Sums:

@@ -166,8 +166,9 @@ class DiscoModel:
 
     def overlap(self, table: Table) -> np.ndarray:
         """`comparable` as an array (rows, offers), from a frame or an Arrow table."""
-        shares = self.profile.treatment.shares or 0
-        enough = self.propensities(table) >= MIN_OVERLAP * np.asarray(shares)
+        if self.predictor.propensity is None:
+            return np.ones((len(table), len(self.arms) - 1), bool)
+        enough = self.propensities(table) >= MIN_OVERLAP * np.array(self.profile.treatment.shares)
         return np.asarray(enough[:, 1:] & enough[:, :1])
 
     def comparable(self, frame: pd.DataFrame) -> pd.DataFrame:

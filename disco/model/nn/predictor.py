@@ -147,13 +147,17 @@ class Predictor(nn.Module):
         logits = self.propensity(values) if self.propensity else values.new_zeros(1, values.shape[1])
         return (shares.log()[:, None] + logits).softmax(0)
 
+    def centre(self, by_arm: Tensor) -> Tensor:
+        """The average over the arms, by their shares."""
+        return (self.shares * by_arm).sum(0)
+
     def shifted(self, means: Tensor) -> Tensor:
         return torch.addcmul(means, self.shifts, self.family.link_derivative(means))
 
     def calibrated(self, means: Tensor, values: Tensor) -> Tensor:
         """Shifts the ensemble's means, scales its differences in effect by `slope`, adds the wide path."""
         means = self.shifted(means)
-        centre = (self.shares * means).sum(0)
+        centre = self.centre(means)
         means = centre + torch.lerp(self.average_effects, means - centre, self.slope)
         lowest, highest = self.family.bounds
         if self.wide:
@@ -186,7 +190,7 @@ class Predictor(nn.Module):
         """Layer 1: the distribution at each row's own treatment, or at the average one where it has none."""
         raw = Forecast(*(part.mean(0) for part in self.by_member(users.embedding, treated.code)))
         own = users.correction.gather(0, treated.arm[None])[0]
-        correction = torch.where(treated.known, own, (self.shares * users.correction).sum(0))
+        correction = torch.where(treated.known, own, self.centre(users.correction))
         return raw._replace(mean=(raw.mean + correction).clamp(*self.family.bounds))
 
     def context(self, embedding: Tensor, has_x: Tensor) -> Context:

@@ -93,7 +93,7 @@ class Count(Family, frozen=True):
         above = 1 - chance
         for count in range(int(2 * self.limits[1])):
             yield above.float()
-            if not above.gt(TINY**2).any():
+            if above.is_cpu and not above.gt(TINY**2).any():  # a CUDA graph cannot stop early
                 return
             chance = chance * ratio * (count + size) / (count + 1)
             above = (above - chance).clamp_min(0)

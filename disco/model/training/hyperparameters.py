@@ -66,12 +66,12 @@ class Hyperparameters(NamedTuple):
 
 class Wide(NamedTuple):
     max_rows: int = 1_000_000  # that its regressions read
-    max_cells: int = 200_000_000  # rows times features, which it holds a second time
+    max_cells: int = 200_000_000  # rows times features or arms, which it holds a second time
     search_rows: int = 150_000  # for the score tests that propose terms, and for stacking
     rounds: int = 3  # of proposing terms and averaging over them
     propensity_rows: int = 40_000  # for its terms; an error in it reaches the effects only at second order
     propensity_pieces: int = 20
-    propensity_rounds: int = 5  # Newton's method needs more to reach a chance near zero
+    propensity_rounds: tuple[int, ...] = (3, 2)  # in each sweep over the arms
 
     # The prior odds of each kind of group, which its members share.
     priors: Mapping[str, float] = MappingProxyType(

@@ -19,22 +19,24 @@ from disco.model.training.regression.sample import Sample, total
 
 
 class Draft:
-    """Each tensor has the sample's rows on its last axis."""
+    """It sets the calibration buffers of `networks` as it goes. Tensors have rows on their last axis."""
 
     def __init__(self, networks: Predictor, examples: Examples) -> None:
         self.networks, self.candidates = networks, Candidates(networks.spec)
         self.parts: list[Part] = []
         self.all_rows = examples.rows[examples.now.compared & (examples.now.weight > 0)]
-        most = min(WIDE.max_rows, WIDE.max_cells // max(len(examples.slots), 1)) // collectives.count()
+        width = max(len(examples.slots), 4 * len(networks.shares))
+        most = min(WIDE.max_rows, WIDE.max_cells // width) // collectives.count()
         self.sample = Sample(examples, self.all_rows[:most])
         self.now = examples.now.take(self.sample.rows)
         self.outcome = outcomes_at_arm(networks, examples, self.sample.rows)
+        networks.shares.copy_(collectives.average(self.shares(self.now.weight)))
         self.ensemble = self._shifted_ensemble()  # (arms, rows)
-        self.scale = networks.scale(self.ensemble.mean(0))
+        self.scale = networks.scale(networks.centre(self.ensemble))
         self.precision = self._precision()
 
     def predictor(self) -> Predictor:
-        return with_wide(self.networks, self.parts)
+        return with_wide(self.networks, self.parts) if self.parts else self.networks
 
     def means(self) -> Tensor:
         return self.sample.map(self.predictor().outcomes)
@@ -48,9 +50,9 @@ class Draft:
         return (cells / cells.sum(1, keepdim=True)).nan_to_num(0)[self.now.lineup].T
 
     def add_effect(self, part: Part) -> None:
-        """It leaves each user's average over the arms as it is."""
+        """It leaves each user's outcome under the average treatment as it is."""
         loadings = part.loadings.to(self.scale)
-        self.parts.append(part._replace(loadings=loadings - loadings.mean()))
+        self.parts.append(part._replace(loadings=loadings - self.networks.shares[:, 0] @ loadings))
 
     def add_constants(self, by_arm: Tensor) -> None:
         self.add_effect(Part(by_arm, False, Fit(constant=1)))
@@ -84,7 +86,7 @@ class Draft:
         step = torch.where(mean**2 > variance, mean - variance / mean, 0)  # the non-negative garrotte
         networks.shifts.copy_((step / derivative).nan_to_num(0, 0, 0)[:, None])
         means = networks.shifted(means)
-        networks.average_effects.copy_(collectives.average(means - means.mean(0)))
+        networks.average_effects.copy_(collectives.average(means - networks.centre(means)))
         return means
 
     def _precision(self) -> Tensor:

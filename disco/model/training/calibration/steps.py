@@ -43,15 +43,17 @@ def calibrate(networks: Predictor, examples: Examples, held_out: Tensor) -> tupl
     draft.parts.append(Part(torch.ones_like(networks.shares[:, 0]), True, baseline))
 
     # Whether the log says more of how arms were chosen than their shares in each period.
-    designed = total((now.design_weight - now.weight).abs()) > 0.02 * total(now.weight)
+    designed = treatment.assignment == "mixed" or total((now.design_weight / now.weight - 1).abs() > 1e-3) > 0
     targeted = treatment.assignment == "targeted" or bool(propensity and not designed)
     variances = comparison.variances(comparison.less_constants(residual))
     bias_odds = WIDE.rule_bias_odds if treatment.assignment == "mixed" else WIDE.logged_bias_odds
+    read = collectives.count_rows(draft.sample.rows) / collectives.count_rows(draft.all_rows)
     if not targeted:
         log_odds += correct_differences(draft, bias_odds) if designed else 0
-        correct_means(draft, variances, bias_odds)
+        # Means from a sample are sure to differ from those of all rows.
+        correct_means(draft, variances, bias_odds if read == 1 else 1e6)
     if not treatment.doses:
-        _shrink_averages(draft, comparison, variances, log_odds)
+        _shrink_averages(draft, comparison, variances * read, log_odds)
 
     networks.population_means.copy_(collectives.average(draft.means()))
     predictor = draft.predictor()

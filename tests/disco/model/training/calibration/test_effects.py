@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from disco import DiscoModel
+from disco.model.training.calibration import draft
 
 
 def rms(errors):
@@ -83,6 +84,19 @@ def test_the_outcomes_unit_does_not_matter(fit, users, random, unit):
     frame = users(2_000).assign(y=lambda rows: rows["x1"] * rows["t"] + random.normal(size=2_000))
     plain, scaled = (fit(frame.assign(y=frame["y"] * each), max_steps=30).uplift(frame) for each in (1, unit))
     assert rms(scaled / unit - plain) < 0.01
+
+
+def test_a_rare_offers_effect_does_not_move_the_control(fit, users, random):
+    frame = users(20_000, treated=0.05)
+    frame["y"] = frame["x1"] * (1 + frame["t"] * frame["x2"]) + random.normal(size=len(frame))
+    assert rms(fit(frame, max_steps=20).intervene(frame)[0] - frame["x1"]) < 0.1
+
+
+def test_rows_past_the_wide_paths_limit_count_for_the_average(fit, users, random, monkeypatch):
+    monkeypatch.setattr(draft, "WIDE", draft.WIDE._replace(max_rows=2_000))
+    frame = users(40_000).assign(y=lambda rows: 0.06 * rows["t"] + random.normal(size=40_000))
+    difference = frame.groupby("t")["y"].mean().diff()[1]
+    assert fit(frame, max_steps=20).uplift(frame)[1].mean() == pytest.approx(difference, abs=0.015)
 
 
 def test_heavy_tails_that_cancel_cost_little(fit, users, random):

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 from disco import DiscoModel
 
@@ -59,3 +59,32 @@ def test_a_training_programme_beside_survey_controls(public_data):
     assert model.findings.targeted
     # The randomised trial gave 1,794, with a standard error of 671.
     assert model.uplift(frame[frame["treat"] == 1])[1].mean() == pytest.approx(1_794, abs=1.96 * 671)
+
+
+def test_a_rare_arms_chance_in_a_large_table(fit, users, random):
+    frame = users(160_000)
+    frame["t"] = (random.random(len(frame)) > expit(0.7 * frame["x1"] - 3)).astype(int)
+    frame["y"] = frame["x1"] + random.normal(size=len(frame))
+    chance = fit(frame, max_steps=20).propensities(frame)[:, 0]
+    assert chance.mean() == pytest.approx((frame["t"] == 0).mean(), rel=0.1)
+
+
+def test_the_chances_of_three_arms(fit, users, random):
+    frame = users(20_000)
+    chances = softmax(np.outer(frame["x1"], [0, 0, 2]), axis=1)
+    frame = frame.assign(t=random.multinomial(1, chances).argmax(1), y=random.normal(size=len(frame)))
+    assert np.abs(fit(frame, max_steps=20).propensities(frame) - chances).mean() < 0.02
+
+
+def test_a_dose_that_follows_a_feature_has_no_effect(fit, users, random):
+    frame = users(4_000)
+    frame["t"] = (5 + 2 * frame["x1"] + 2 * random.normal(size=len(frame))).clip(0, 10)
+    frame["y"] = frame["x1"] + random.normal(size=len(frame))
+    assert fit(frame, offers={"half": 5, "whole": 10}).uplift(frame).mean().abs().max() < 0.35
+
+
+def test_a_log_with_few_rules_is_still_measured_by_its_random_rows(fit, users, random):
+    frame = users(20_000).assign(drawn=lambda rows: rows["x1"] < 2.2, y=random.normal(size=20_000))
+    assert not fit(
+        frame.assign(t=frame["t"].where(frame["drawn"], 1)), random="drawn", max_steps=20
+    ).findings.targeted
