@@ -51,6 +51,7 @@ def nsw_cps() -> Trial:
 def _trial(file: str, treatment: str, control: Any, outcome: str, *unused: str, **roles: str) -> Trial:
     frame = (pd.read_csv if file.endswith(".csv") else pd.read_parquet)(folder() / file)
     frame = frame.astype(dict.fromkeys(frame.select_dtypes("category"), "str")).replace(-999, np.nan)
+    frame = frame.dropna(subset=outcome, ignore_index=True)
     features = list(frame.columns.drop([treatment, outcome, *unused, *roles.values()]))
     return Trial(
         frame, {"features": features, "treatment": treatment, "control": control, "outcome": outcome, **roles}

@@ -28,8 +28,6 @@ __all__ = ["DiscoModel", "Progress", "Reduction"]
 
 Reduction = Literal["expectation", "naive", "mode", "sample", "all_luck", "all_trait"]
 
-MIN_OVERLAP = 0.05  # of an arm's usual share; a user with a smaller chance of it has no comparison
-
 
 class Representation(NamedTuple):
     mean: pd.DataFrame
@@ -162,14 +160,13 @@ class DiscoModel:
 
     def propensities(self, table: Table) -> np.ndarray:
         """Each arm's estimated chance (rows, arms). Unless the log was targeted, these are its shares."""
-        return scoring.propensities(self.predictor, table)
+        return scoring.from_features(self.predictor, table, self.predictor.propensities)
 
     def overlap(self, table: Table) -> np.ndarray:
         """`comparable` as an array (rows, offers), from a frame or an Arrow table."""
-        if self.predictor.propensity is None:
+        if not self.may_lack_comparisons:
             return np.ones((len(table), len(self.arms) - 1), bool)
-        enough = self.propensities(table) >= MIN_OVERLAP * np.array(self.profile.treatment.shares)
-        return np.asarray(enough[:, 1:] & enough[:, :1])
+        return scoring.from_features(self.predictor, table, self.predictor.overlap)
 
     def comparable(self, frame: pd.DataFrame) -> pd.DataFrame:
         """For each offer, whether the log held users like this one both with it and with the control."""
@@ -219,6 +216,11 @@ class DiscoModel:
         """The features that scoring reads. Training dropped the rest."""
         used = {name for name, _ in self.predictor.encoder.slots}
         return tuple(name for name in self.features if name in used)
+
+    @property
+    def may_lack_comparisons(self) -> bool:
+        """Whether `comparable` can be false: the log was targeted, or random for only some kinds of user."""
+        return self.findings.targeted or self.predictor.coverage is not None
 
     @property
     def _description(self) -> storage.Description:

@@ -22,7 +22,7 @@ def score_columns(model: DiscoModel, table: Table) -> dict[str, np.ndarray]:
     uplifts = scoring.uplifts(model.predictor, outcomes)
     suffixes = list(columns.suffixes(model.arms).values())
     scores = _by_arm("outcome", suffixes, outcomes.T) | _by_arm("uplift", suffixes[1:], uplifts.T)
-    if model.findings.targeted:
+    if model.may_lack_comparisons:
         scores |= _by_arm("comparable", suffixes[1:], model.overlap(table).T)
     return scores
 

@@ -41,11 +41,12 @@ class ModelSpec(BaseModel, frozen=True):
     rare_levels: dict[str, tuple[str, ...]] = {}  # of each label: those in training that the profile lacks
     wide: WideSpec | None = None
     propensity: WideSpec | None = None  # if the features predict the arm
+    coverage: WideSpec | None = None  # if they predict which rows of a mixed log were random
 
     @property
     def slots(self) -> list[Slot]:
         """The values that scoring reads."""
-        paths = (slot for path in (self.wide, self.propensity) if path for slot in path.slots)
+        paths = (slot for path in (self.wide, self.propensity, self.coverage) if path for slot in path.slots)
         return list(dict.fromkeys([*slots_of(self.inputs), *paths]))
 
     def levels(self, label: Categorical) -> tuple[str, ...]:

@@ -20,15 +20,10 @@ ENSEMBLE_WIDTH = 4  # roughly, over the distilled network's; its chunks are that
 
 def outcomes(predictor: Predictor, table: Table) -> np.ndarray:
     """Layer 2: (rows, arms)."""
-    return _from_features(predictor, table, predictor.outcomes)
+    return from_features(predictor, table, predictor.outcomes)
 
 
-def propensities(predictor: Predictor, table: Table) -> np.ndarray:
-    """(rows, arms)."""
-    return _from_features(predictor, table, predictor.propensities)
-
-
-def _from_features(predictor: Predictor, table: Table, work: Callable[[Tensor], Tensor]) -> np.ndarray:
+def from_features(predictor: Predictor, table: Table, work: Callable[[Tensor], Tensor]) -> np.ndarray:
     require_columns(table, [name for name, _ in predictor.encoder.slots])
     values = predictor.encoder(table)
     width = ENSEMBLE_WIDTH if predictor.distilled is None or predictor.wide else 1

@@ -19,6 +19,8 @@ from disco.model.outcomes.family import Family, Forecast, LatentScore, Normal
 from disco.model.seeding import seeded
 from disco.model.spec import ModelSpec
 
+MIN_OVERLAP = 0.05  # of the usual chance of an arm, or of a random draw; with less, a user has no comparison
+
 
 class Treated(NamedTuple):
     code: Tensor  # (width, rows)
@@ -68,6 +70,7 @@ class Predictor(nn.Module):
         # Two outputs for each arm: one is added to its mean, and one in proportion to the link's derivative.
         self.wide = WidePath(spec.wide, self.encoder.slots, 2 * arms) if spec.wide else None
         self.propensity = WidePath(spec.propensity, self.encoder.slots, arms) if spec.propensity else None
+        self.coverage = WidePath(spec.coverage, self.encoder.slots, 1) if spec.coverage else None
         lineups = torch.tensor(lineup_shares(spec.profile.treatment), dtype=torch.float32)
         self.lineup_offsets = LineupOffsets(sizes.members, lineups) if len(lineups) > 1 else None
         self.distilled = DistilledNet(len(spec.inputs), sizes.distilled, arms) if sizes.distilled else None
@@ -143,9 +146,14 @@ class Predictor(nn.Module):
 
     def propensities(self, values: Tensor) -> Tensor:
         """Each arm's chance given x: (arms, rows)."""
-        shares = torch.tensor(self.coder.treatment.shares or [1.0] * len(self.shares), device=self.device)
         logits = self.propensity(values) if self.propensity else values.new_zeros(1, values.shape[1])
-        return (shares.log()[:, None] + logits).softmax(0)
+        return (self.shares.log() + logits).softmax(0)
+
+    def overlap(self, values: Tensor) -> Tensor:
+        """Whether the log compared each offer with the control for such users: (offers, rows)."""
+        enough = self.propensities(values) >= MIN_OVERLAP * self.shares
+        both = enough[1:] & enough[:1]
+        return both & (self.coverage(values) >= math.log(MIN_OVERLAP)) if self.coverage else both
 
     def centre(self, by_arm: Tensor) -> Tensor:
         """The average over the arms, by their shares."""

@@ -127,7 +127,7 @@ class Wide(NamedTuple):
     targeted_log_odds: float = math.log(200)  # to say that the features predict the arm
     # The prior odds that weighting by the design would change the answer, and that all offers are idle.
     logged_bias_odds: float = 0.1
-    rule_bias_odds: float = 1.0
+    rule_bias_odds: float = 3.0
     all_idle_odds: float = 0.6
 
 

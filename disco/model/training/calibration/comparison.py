@@ -72,7 +72,7 @@ class Comparison:
 
     def constants(self, residual: Tensor) -> Tensor:
         """The effects (arms, 1) that fit the residuals best."""
-        inverse = torch.linalg.pinv(self.information, rtol=1e-6, hermitian=True)
+        inverse = torch.linalg.pinv(self.information, atol=1e-6 * total(self.weight), hermitian=True)
         found = residual.new_zeros(len(inverse), 1)
         for _ in range(3):  # one step is exact unless residuals are clipped
             score = totals(self.surprise @ (self.weight * self.clipped(residual - self.contrast(found))))

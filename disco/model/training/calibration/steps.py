@@ -13,9 +13,9 @@ from disco.model.training.calibration.comparison import Comparison, Part
 from disco.model.training.calibration.design_corrections import correct_differences, correct_means
 from disco.model.training.calibration.draft import Draft
 from disco.model.training.calibration.effects import fit_effects
-from disco.model.training.calibration.propensity import fit_propensity
+from disco.model.training.calibration.propensity import fit_coverage, fit_propensity, within_levels
 from disco.model.training.calibration.stacking import stack
-from disco.model.training.calibration.wide_weights import with_propensity
+from disco.model.training.calibration.wide_weights import with_logits
 from disco.model.training.examples import Examples
 from disco.model.training.hyperparameters import WIDE
 from disco.model.training.regression.fitting import Fit, Regression
@@ -32,6 +32,11 @@ def calibrate(networks: Predictor, examples: Examples, held_out: Tensor) -> tupl
     draft = Draft(networks, examples)
     treatment, now = networks.coder.treatment, draft.now
     chances, propensity = fit_propensity(draft)
+    # Whether the log says more of how arms were chosen than their shares in each period.
+    designed = treatment.assignment == "mixed" or total((now.design_weight / now.weight - 1).abs() > 1e-3) > 0
+    targeted = treatment.assignment == "targeted" or bool(propensity and not designed)
+    chances = within_levels(draft, chances, propensity) if targeted else chances
+
     baseline = _fit_baseline(draft, draft.ensemble, Fit())
     residual = draft.residual(draft.ensemble) - baseline(draft.sample, draft.scale)
     comparison = draft.comparison(chances, now.weight, residual)
@@ -42,9 +47,6 @@ def calibrate(networks: Predictor, examples: Examples, held_out: Tensor) -> tupl
         baseline = _fit_baseline(draft, draft.means(), baseline)
     draft.parts.append(Part(torch.ones_like(networks.shares[:, 0]), True, baseline))
 
-    # Whether the log says more of how arms were chosen than their shares in each period.
-    designed = treatment.assignment == "mixed" or total((now.design_weight / now.weight - 1).abs() > 1e-3) > 0
-    targeted = treatment.assignment == "targeted" or bool(propensity and not designed)
     variances = comparison.variances(comparison.less_constants(residual))
     bias_odds = WIDE.rule_bias_odds if treatment.assignment == "mixed" else WIDE.logged_bias_odds
     read = collectives.count_rows(draft.sample.rows) / collectives.count_rows(draft.all_rows)
@@ -58,7 +60,9 @@ def calibrate(networks: Predictor, examples: Examples, held_out: Tensor) -> tupl
     networks.population_means.copy_(collectives.average(draft.means()))
     predictor = draft.predictor()
     if targeted and propensity and not treatment.doses:
-        predictor = with_propensity(predictor, propensity)
+        predictor = with_logits(predictor, "propensity", propensity)
+    if treatment.assignment == "mixed" and (coverage := fit_coverage(draft)):
+        predictor = with_logits(predictor, "coverage", [coverage])
     return predictor, Calibration(log_odds > WIDE.varies_log_odds, targeted)
 
 

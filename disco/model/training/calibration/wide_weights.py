@@ -23,8 +23,8 @@ def with_wide(predictor: Predictor, parts: Sequence[Part]) -> Predictor:
     return _with_path(predictor, "wide", pieces)
 
 
-def with_propensity(predictor: Predictor, fits: Sequence[Fit]) -> Predictor:
-    return _with_path(predictor, "propensity", list(zip(torch.eye(len(fits)), fits, strict=True)))
+def with_logits(predictor: Predictor, name: str, fits: Sequence[Fit]) -> Predictor:
+    return _with_path(predictor, name, list(zip(torch.eye(len(fits)), fits, strict=True)))
 
 
 def _with_path(predictor: Predictor, name: str, pieces: Sequence[tuple[Tensor, Fit]]) -> Predictor:

@@ -6,6 +6,7 @@ import pytest
 from scipy.special import expit, softmax
 
 from disco import DiscoModel
+from disco.model.published import score_columns
 
 
 def test_strong_confounding_is_noticed_and_undone(fit, users, random):
@@ -25,6 +26,26 @@ def test_a_store_that_drives_who_is_treated(fit, users, random):
     frame["t"] = (random.random(len(frame)) < expit(busy)).astype(int)
     frame["y"] = busy + 0.2 * frame["t"] + random.normal(size=len(frame))
     assert fit(frame).uplift(frame)[1].mean() == pytest.approx(0.2, abs=0.03)
+
+
+def test_stores_with_only_a_few_rows_each(fit, users, random):
+    store = random.integers(4_000, size=15_000)
+    frame, busy = users(15_000).assign(x3=store.astype(str)), random.normal(size=4_000)[store]
+    frame["t"] = (random.random(len(frame)) < expit(1.5 * busy)).astype(int)
+    frame["y"] = 2 * busy + frame["x1"] + 0.3 * frame["t"] + random.normal(size=len(frame))
+    assert fit(frame, random=False).uplift(frame)[1].mean() == pytest.approx(0.3, abs=0.09)
+
+
+def test_users_whom_the_random_rows_never_covered_have_no_comparison(fit, users, random, tmp_path):
+    frame, keen = users(12_000), random.random(12_000) < 0.5
+    frame["drawn"] = (frame["x1"] > 0.5) & (random.random(len(frame)) < 0.7)
+    frame = frame.assign(
+        t=frame["t"].where(frame["drawn"], keen * 1), y=keen + random.normal(size=len(frame))
+    )
+    fit(frame, random="drawn", max_steps=60).save(tmp_path)
+    comparable = pd.Series(score_columns(DiscoModel.load(tmp_path), frame)["comparable_1"])
+    assert comparable[frame["x1"] < 0.2].mean() < 0.02
+    assert comparable[frame["x1"] > 0.8].mean() > 0.98
 
 
 def test_users_who_never_got_the_offer_have_no_comparison(fit, users, random, tmp_path):
