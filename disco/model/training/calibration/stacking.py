@@ -40,16 +40,17 @@ def stack(
     difference = unseen.differences(unseen.forecast.mean) - wide
     freedom = sum(part.fit.freedom for part in parts) * total(weight) / total(comparison.weight)
     score = total(weight * residual[kept] * difference) + freedom * comparison.noise(residual)
-    variance = max(unseen.rows.sample.clustered_variance(weight * residual[kept] * difference), 1e-30)
     # The whole ensemble is less noisy than one member, and it is the one that will score.
     information = total(weight * (deep[kept] - wide) ** 2)
+    left = residual[kept] - min(max(score / max(information, 1e-30), 0), 1) * difference
+    variance = max(unseen.rows.sample.clustered_variance(weight * left * difference), 1e-30)
 
     # The two err in different ways, so a mixture is likelier to be best than either alone. But unless the
     # wide path or a factor of the outcome shows that effects vary, what the ensemble found is likely noise.
     factors = draft.networks.family.factors(unseen.forecast, draft.outcome[kept])
     shown = [unseen.z_score(factor) ** 2 / 2 - WIDE.selection_log_odds for factor in factors]
     log_odds, shares = sum(part.fit.log_odds for part in parts), torch.linspace(0, 1, 21).double()
-    prior = (shares * (1 - shares)) ** 2 + 1e-3
+    prior = shares * (1 - shares) + 0.05
     prior *= (WIDE.deep_odds + math.expm1(min(max([log_odds, *shown]), 3)) ** 2 / 10) / prior.sum()
     prior[0] += 1
     log_factors = (2 * score - shares * information) * shares * information / (2 * variance)
