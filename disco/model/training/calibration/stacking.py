@@ -56,6 +56,8 @@ def stack(
     log_factors = (2 * score - shares * information) * shares * information / (2 * variance)
     log_weights = (prior / prior.sum()).log() + log_factors
     gain = max(float(log_weights.logsumexp(0)) - WIDE.selection_log_odds, 0)
+    # Where the two all but agree, the factors above are ratios of rounding errors.
+    gain *= information > WIDE.min_effect_size * comparison.noise(residual)
     return Stack(float(log_weights.softmax(0) @ shares), log_odds + gain)
 
 

@@ -117,6 +117,18 @@ def test_a_constant_effect_is_seldom_called_varying(fit, users, random):
     assert sum(varies() for _ in range(25)) < 6
 
 
+def test_one_score_for_everyone_is_not_called_varying(fit, users, random):
+    constant = []
+    for _ in range(6):
+        frame = users(2_000)
+        frame["y"] = (random.random(len(frame)) < 0.1) * random.choice([5.0, 5, 12, 99], len(frame))
+        model = fit(frame, max_steps=100)
+        if model.uplift(frame)[1].nunique() == 1:
+            constant.append(model.findings.effect_varies)
+    assert constant
+    assert not any(constant)
+
+
 def test_parallel_fits_with_one_seed_are_the_same(fit, users, random, request):
     frame = users(1_000).assign(y=lambda rows: rows["x1"] * rows["t"] + random.normal(size=1_000))
     threads = torch.get_num_threads()
