@@ -19,10 +19,8 @@ PRIME = 1_000_003  # a key's remainder by it is unrelated to the rows' order and
 
 def fit_propensity(draft: Draft) -> tuple[Tensor, list[Fit]]:
     """The chances (arms, rows), and what the features add to each arm's logit, if they predict the arm."""
-    candidates, shares = (
-        Candidates(draft.networks.spec, WIDE.propensity_pieces),
-        draft.shares(draft.now.weight),
-    )
+    candidates = Candidates(draft.networks.spec, WIDE.propensity_pieces)
+    shares = draft.shares(draft.now.weight)
     logits, ones, arms = shares.clamp_min(1e-12).log(), torch.ones_like(draft.scale), len(shares)
     fits = [Fit()] * arms
     # Each arm is fitted against the rest, so with three or more the early ones must be fitted again.
@@ -46,10 +44,8 @@ def within_levels(draft: Draft, chances: Tensor, fits: Sequence[Fit]) -> Tensor:
     That compares arms within levels, as fixed effects do. Shrunk estimates would leave part of a small
     level's targeting in, and pass it for an effect.
     """
-    weight, labels = (
-        draft.now.weight * draft.precision,
-        dict.fromkeys(name for fit in fits for name in fit.labels),
-    )
+    weight = draft.now.weight * draft.precision
+    labels = dict.fromkeys(name for fit in fits for name in fit.labels)
     given = (draft.now.arm == torch.arange(len(chances), device=chances.device)[:, None]).float()
     for label in [*labels] * (3 if len(labels) > 1 else 1):
         level, values = draft.sample.levels(label), torch.cat([(given - chances) * weight, weight[None]])
