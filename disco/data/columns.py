@@ -3,10 +3,12 @@
 Features keep the names that the config gives them: float32, or text when categorical, with null for a gap.
 The other columns start with `disco_`, which no feature may.
 
-exposures   each finished exposure that can be learned from:
-            USER_ID, USER_HASH, TIME, HOLDOUT, ARM, OUTCOME, PROPENSITY, RANDOM, doses, NEXT_*, features
-latest      each user's latest finished exposure: USER_ID, ARM, OUTCOME, doses, features
+exposures   each user's finished exposures, together and in order:
+            USER_ID, USER_HASH, TIME, HOLDOUT, ARM, OUTCOME, PROPENSITY, RANDOM, REPEATED, LATEST, doses,
+            features. One with propensity 1 is only part of its user's history, and is not learned from.
 population  each user to score: USER_ID, USER_HASH, ELIGIBLE, UNREADABLE, features
+
+Where users repeat, both are cut into the same buckets of users, and a file's name starts with its bucket.
 
 Two more are for the gate alone:
 
@@ -33,10 +35,8 @@ PROPENSITY = (
 RANDOM = "disco_random"  # false where the column that `random` names says so; otherwise true
 ELIGIBLE = "disco_eligible"
 
-# The same user's next exposure, null where there is none.
-NEXT_ARM = "disco_next_arm"
-NEXT_OUTCOME = "disco_next_outcome"
-NEXT_PROPENSITY = "disco_next_propensity"
+REPEATED = "disco_repeated"  # the user has finished exposures at more than one time
+LATEST = "disco_latest"  # the one of a user's exposures that `counterfactuals` is about
 
 LEFT_OUT = "disco_left_out"  # a preparation.Reason, or null
 UNREADABLE = "disco_unreadable"  # a list of (table, column, value, wanted); null in a sound row
@@ -47,10 +47,6 @@ VALUE = "disco_value"  # what an event adds to the outcome
 def dose(position: int) -> str:
     """The float64 column for one part of a numeric treatment."""
     return f"disco_dose_{position}"
-
-
-def next_dose(position: int) -> str:
-    return f"disco_next_dose_{position}"
 
 
 def suffix(label: str) -> str:

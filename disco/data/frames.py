@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from disco.data.experiment_faults import (
     small_arm_fault,
     time_fault,
 )
+from disco.data.history import Timeline, Visits
 from disco.data.labels import Label, as_labels, as_numbers, label_of, require_columns
 from disco.data.periods import OTHER_DOSE, count_by_hour, find_periods
 from disco.data.profile import (
@@ -29,6 +31,7 @@ from disco.data.profile import (
     describe_outcome,
     describe_treatment,
 )
+from disco.data.weights import left_to_chance
 from disco.errors import ConfigError, DataError
 
 Dose = float | Sequence[float]
@@ -52,6 +55,13 @@ class Roles:
     time: str | None
     propensity: str | None
     random: bool | str = True  # or a column that marks the rows assigned at random
+    window: float = 0
+
+    @property
+    def timeline(self) -> Timeline | None:
+        if not (self.user_id and self.time):
+            return None
+        return Timeline(user_id=self.user_id, time=self.time, window=self.window)
 
     def check(self, frame: pd.DataFrame) -> None:
         if isinstance(self.features, str) or not len(self.features):
@@ -76,6 +86,8 @@ class Roles:
             raise ConfigError("`random` must be True, False, or the name of a column.")
         if self.random in (*self.features, *self.treatment, self.outcome):
             raise ConfigError(f"{self.random!r} marks the random rows, so it cannot have another role.")
+        if not (isinstance(self.window, Real) and 0 <= self.window < np.inf):
+            raise ConfigError(f"`outcome_window_days` must be a number of days, unlike {self.window!r}.")
         doses, logged = self.offers is not None, bool(self.propensity)
         if fault := random_setting_fault(self.random, doses=doses, propensity=logged):
             raise ConfigError(f"{fault}.")
@@ -115,12 +127,11 @@ def prepare(frame: pd.DataFrame, roles: Roles) -> tuple[pd.DataFrame, Profile, t
     exposure = exposure.assign(**{columns.USER_HASH: user.astype(np.int64), columns.TIME: time})
     rows = pd.concat([frame[features].reset_index(drop=True), exposure], axis=1)
     rows[columns.RANDOM] = random
-    if (given == 1).any():
-        # Such a row says nothing about the other arms, and would bias the comparison with them.
-        rows = rows[given != 1]
-        if rows.empty:
-            raise DataError(f"{roles.propensity!r} is 1 in every row, so nothing was left to chance.")
-    rows = pd.concat([rows, _next_exposures(rows[exposure.columns])], axis=1)
+    times = rows.groupby(columns.USER_HASH)[columns.TIME]
+    rows[columns.REPEATED] = times.transform("min") < times.transform("max") if roles.timeline else False
+    finished, rows = rows, left_to_chance(rows)
+    if rows.empty:
+        raise DataError(f"{roles.propensity!r} is 1 in every row, so nothing was left to chance.")
 
     sample = rows.sample(SAMPLE_ROWS, random_state=0) if len(rows) > SAMPLE_ROWS else rows
     offers = _named_doses(roles)
@@ -143,6 +154,7 @@ def prepare(frame: pd.DataFrame, roles: Roles) -> tuple[pd.DataFrame, Profile, t
         rows=len(rows),
         features=describe_features(sample, features, text),
         treatment=treatment,
+        timeline=roles.timeline,
         outcome=describe_outcome(
             roles.outcome,
             sample[columns.OUTCOME].to_numpy(),
@@ -155,7 +167,31 @@ def prepare(frame: pd.DataFrame, roles: Roles) -> tuple[pd.DataFrame, Profile, t
     fault = None if offers else control_fault(name, arm_rows) or small_arm_fault(name, arm_rows)
     if fault := fault or time_fault(roles.time, treatment) or outcome_fault(profile):
         raise DataError(fault[0].upper() + fault[1:])
-    return rows, profile, labels
+    return finished, profile, labels
+
+
+def visits(log: pd.DataFrame, users: pd.DataFrame, timeline: Timeline) -> tuple[Visits, Visits]:
+    """Who and when, in a log and in the rows to score. Rows with no time column come after the whole log."""
+    user_id, time = timeline.user_id, timeline.time
+    require_columns(log, [user_id, time])
+    require_columns(users, [user_id, *{time} & {*users}])
+    for frame, name in ((log, user_id), (log, time), (users, user_id)):
+        _refuse(frame, frame[name].isna().to_numpy(), f"{name!r} is missing")
+    then = _times(log, time)
+    if time in users:
+        _refuse(users, users[time].isna().to_numpy(), f"{time!r} is missing")
+        if len(log) and len({pd.api.types.is_numeric_dtype(each[time]) for each in (log, users)}) > 1:
+            raise DataError(
+                f"{time!r} must hold dates in both the users and the history, or numbers in both."
+            )
+        now = _times(users, time)
+    else:
+        now = np.full(len(users), np.nextafter(then.max(initial=-1e18) + timeline.window, np.inf))
+    ids = [log[user_id], users[user_id]]
+    if ids[0].dtype != ids[1].dtype:  # 5, 5.0 and "5" are one user
+        ids = [as_labels(each).to_pandas().astype(object) for each in ids]
+    user = pd.factorize(pd.concat(ids))[0]
+    return Visits(user[: len(log)], then), Visits(user[len(log) :], now)
 
 
 def _refuse(frame: pd.DataFrame, faulty: np.ndarray, fault: str) -> None:
@@ -191,7 +227,7 @@ def _flags(frame: pd.DataFrame, name: str) -> np.ndarray:
 
 def _times(frame: pd.DataFrame, name: str) -> np.ndarray:
     if pd.api.types.is_numeric_dtype(frame[name]):
-        return as_numbers(name, frame[name])
+        return as_numbers(name, frame[name]).astype(np.float64)
     moments = pd.to_datetime(frame[name], format="ISO8601", utc=True, errors="coerce")
     _refuse(frame, moments.isna().to_numpy(), f"{name!r} is not a number or a date written year first")
     return ((moments - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)).to_numpy()
@@ -204,17 +240,6 @@ def _treatments(frame: pd.DataFrame, roles: Roles) -> dict[str, Any]:
     arms = _named_doses(roles)
     nearest = nearest_offer(np.column_stack([*doses.values()]), np.array([*arms.values()]))
     return doses | {columns.ARM: pd.Categorical.from_codes(nearest, pd.Index([*arms]))}
-
-
-def _next_exposures(exposures: pd.DataFrame) -> pd.DataFrame:
-    """The same user's first exposure strictly after each one, as `disco_jobs.joins.timeline` finds it."""
-    dated = exposures.dropna(subset=columns.TIME).sort_values(columns.TIME, kind="stable")
-    keys = dated[[columns.USER_HASH, columns.TIME]]
-    found = pd.merge_asof(
-        keys, dated, on=columns.TIME, by=columns.USER_HASH, direction="forward", allow_exact_matches=False
-    )
-    found = found.drop(columns=keys.columns).set_axis(dated.index).reindex(exposures.index)
-    return found.rename(columns=lambda name: name.replace(columns.PREFIX, f"{columns.PREFIX}next_"))
 
 
 def _labels(rows: pd.DataFrame, frame: pd.DataFrame, roles: Roles) -> tuple[Label, ...]:

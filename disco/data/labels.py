@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from disco.errors import DataError
 
 Table: TypeAlias = pd.DataFrame | pa.Table
+AnyTable = TypeVar("AnyTable", bound=Table)
 Label = bool | int | float | str  # an arm as the user wrote it
 Column = Any  # a pandas Series, or a pyarrow Array or ChunkedArray
 
@@ -52,6 +53,11 @@ def as_numbers(name: str, values: Column) -> np.ndarray:
         return values.to_numpy(dtype=np.float64, na_value=np.nan)
     except (ValueError, TypeError, pa.ArrowNotImplementedError) as error:
         raise DataError(f"Column {name!r} must hold numbers: {error}") from None
+
+
+def rows_of(table: AnyTable, wanted: np.ndarray) -> AnyTable:
+    rows: AnyTable = table[wanted] if isinstance(table, pd.DataFrame) else table.filter(wanted)
+    return rows
 
 
 def column_names(table: Table) -> list[str]:

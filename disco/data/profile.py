@@ -8,6 +8,7 @@ import pandas as pd
 from pydantic import BaseModel
 
 from disco.data import columns
+from disco.data.history import Timeline
 from disco.data.labels import as_labels, as_numbers
 from disco.data.periods import Period, compared_rows
 from disco.limits import DOSE_MARGIN
@@ -95,6 +96,11 @@ class Profile(BaseModel, frozen=True):
     treatment: Treatment
     outcome: Outcome
     calendar: tuple[str, ...] | None = None  # features that follow the time and not the user; None if unknown
+    timeline: Timeline | None = None  # if the log has ids and times
+
+    @property
+    def window(self) -> float:
+        return self.timeline.window if self.timeline else 0
 
 
 def moments_of(quantiles: np.ndarray) -> tuple[float, float]:

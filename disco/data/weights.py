@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from disco.data import columns
-from disco.data.labels import Column, as_labels, as_numbers
+from disco.data.labels import AnyTable, Column, as_labels, as_numbers, rows_of
 from disco.data.periods import OTHER_DOSE
 from disco.data.profile import Treatment
 
@@ -35,8 +35,7 @@ class Weights:
         if not periods:
             first = np.zeros(len(arm), np.intp)
             return cls(weight, np.ones(len(arm)), first, first, by_rule)
-        time = as_numbers(columns.TIME, table[columns.TIME])
-        period = (np.searchsorted([each.start for each in periods], time, side="right") - 1).clip(0)
+        period = periods_of(treatment, as_numbers(columns.TIME, table[columns.TIME]))
         factors = np.array([[each.factors.get(label, np.inf) for label in labels] for each in periods])
         return cls(
             inverse_propensity=weight / factors[period, arm],
@@ -45,6 +44,17 @@ class Weights:
             lineup=_lineups(treatment)[1][period],
             by_rule=by_rule,
         )
+
+
+def left_to_chance(exposures: AnyTable) -> AnyTable:
+    """A row with propensity 1 says nothing about the other arms, and would bias the comparison with them."""
+    drawn = as_numbers(columns.PROPENSITY, exposures[columns.PROPENSITY]) != 1
+    return exposures if drawn.all() else rows_of(exposures, drawn)
+
+
+def periods_of(treatment: Treatment, time: np.ndarray) -> np.ndarray:
+    starts = [each.start for each in treatment.periods]
+    return np.asarray(np.searchsorted(starts, time, side="right") - 1).clip(0)
 
 
 def inverse_propensity(treatment: Treatment, arm: np.ndarray, logged: np.ndarray) -> np.ndarray:

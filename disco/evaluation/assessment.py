@@ -1,4 +1,4 @@
-"""Measures one model on the holdout, from the features alone."""
+"""Measures one set of a model's scores on the holdout."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
@@ -28,6 +28,8 @@ Sums = dict[Any, Any]  # values that add up across batches
 class Findings(Protocol):
     @property
     def targeted(self) -> bool: ...
+    @property
+    def history(self) -> str: ...
 
 
 class Scorer(Protocol):
@@ -40,6 +42,7 @@ class Scorer(Protocol):
     @property
     def findings(self) -> Findings: ...
     def outcomes(self, table: pa.Table, /) -> np.ndarray: ...
+    def personal_outcomes(self, exposures: pa.Table, /) -> np.ndarray: ...
     def propensities(self, table: pa.Table, /) -> np.ndarray: ...
     def overlap(self, table: pa.Table, /) -> np.ndarray: ...
 
@@ -52,12 +55,14 @@ class Assessor:
         budget: Budget | None,
         sample: pa.Table,
         adjuster: Scorer | None,
+        column: str | None = None,
     ) -> None:
         """`sample` holds some rows' features, from which the cells are fixed.
 
         If the logs were targeted, `adjuster` is the model that estimates their propensities and overlap.
+        With a `column`, the rows bring the outcomes that were predicted for them, as a list.
         """
-        self.model, self.tonight, self.adjuster = model, tonight, adjuster
+        self.model, self.tonight, self.adjuster, self.column = model, tonight, adjuster, column
         self.arms = shared_arms(model.profile, tonight)
         predicted, overlap = self._predict(sample), self._overlap(adjuster, sample)
         self.comparable = overlap.mean(axis=0) if len(sample) else np.ones(len(self.arms))
@@ -147,7 +152,11 @@ class Assessor:
         if not len(table):
             return np.empty((0, len(self.arms)))
         own = [self.model.profile.treatment.arms.index(arm) for arm in self.arms]
-        return self.model.outcomes(table)[:, own].astype(np.float64)
+        if self.column:
+            outcomes = np.asarray(table[self.column].combine_chunks().flatten()).reshape(len(table), -1)
+        else:
+            outcomes = self.model.outcomes(table)
+        return outcomes[:, own].astype(np.float64)
 
     def _overlap(self, model: Scorer | None, table: pa.Table) -> np.ndarray:
         """(rows, arms): where the model's logs hold a comparison. The control has one if any offer does."""

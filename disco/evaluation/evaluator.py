@@ -1,7 +1,7 @@
 """Evaluates a challenger, and the champion beside it, in one pass over the holdout."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
+from itertools import product
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -10,11 +10,12 @@ import pyarrow as pa
 from disco.config.decisions import Budget
 from disco.data import columns
 from disco.data.profile import Profile
+from disco.data.weights import left_to_chance
 from disco.evaluation.assessment import Assessor, Scorer, Sums, shared_arms
 from disco.evaluation.layer3 import conclude_layer3, summarise_layer3
-from disco.evaluation.records import Assessment, Comparison, Evaluation
-from disco.evaluation.tally import GROUPS, Rows, replicates
-from disco.metrics.estimate import Estimate
+from disco.evaluation.paired import conclude_pair, summarise_pair
+from disco.evaluation.policy import lead_over
+from disco.evaluation.records import Assessment, Comparison, Evaluation, HistoryWorth
 
 Model = TypeVar("Model", bound=Scorer)
 
@@ -34,7 +35,7 @@ class Evaluator(Generic[Model]):
         same_outcome: bool = True,
         tonight: Profile | None = None,
     ) -> None:
-        """`sample` holds some rows' features. `forecast` gives Layer 3 forecasts and their rivals.
+        """`sample` holds some users' rows. `forecast` gives Layer 3 forecasts and their rivals.
 
         `tonight` describes tonight's training rows, if the challenger did not train on them.
         """
@@ -50,77 +51,102 @@ class Evaluator(Generic[Model]):
             self.models["champion"] = champion
         # One estimate of the propensities serves both models, so that their rows weigh the same.
         adjuster = challenger if _adjusts(challenger, tonight) else None
+        sample = self._with_personal_outcomes(sample)
         self.assessors = {
-            role: Assessor(each, tonight, budget, sample, adjuster) for role, each in self.models.items()
+            (role, personal): Assessor(
+                model, tonight, budget, sample, adjuster, columns.PREFIX + role if personal else None
+            )
+            for role, model in self.models.items()
+            for personal in {False, _reads_history(model)}
         }
+        # Any of the challenger's scores may meet any of the champion's, and personal scores meet their own.
+        self.pairs = [
+            (new, old)
+            for new, old in product(self.assessors, repeat=2)
+            if (new[0], old[0]) == ("challenger", "champion") or (new[0] == old[0] and new[1] > old[1])
+        ]
 
     def summarise(self, table: pa.Table) -> Sums:
-        if self.treatment.assignment == "mixed":
-            table = table.filter(table[columns.RANDOM])
+        """`table` holds all the finished exposures of its users."""
         if not len(table):
             return {}
         sums: Sums = {}
+        if columns.REPEATED in table.column_names and len(repeats := table.filter(table[columns.REPEATED])):
+            for role, model in self.models.items():
+                sums["layer3", role] = summarise_layer3(repeats, self.forecast(model, repeats))
+        table = left_to_chance(self._with_personal_outcomes(table))
+        if self.treatment.assignment == "mixed":
+            table = table.filter(table[columns.RANDOM])
+        if not len(table):
+            return sums
         rows = {}
-        for role, assessor in self.assessors.items():
-            model = self.models[role]
-            rows[role], broken = assessor.read(table)
-            sums[role] = assessor.summarise(table, rows[role], broken)
-            sums[role]["layer3"] = summarise_layer3(
-                table, model.profile.treatment, partial(self.forecast, model)
+        for scores, assessor in self.assessors.items():
+            rows[scores], broken = assessor.read(table)
+            sums[scores] = assessor.summarise(table, rows[scores], broken)
+        for new, old in self.pairs:
+            sums[new, old] = summarise_pair(
+                rows[new], self.assessors[new].arms, rows[old], self.assessors[old].arms
             )
-        if "champion" in rows:
-            sums["paired"] = self._pair(rows["challenger"], rows["champion"])
         return sums
 
     def conclude(self, sums: Sums) -> Evaluation:
         """Empty `sums` stand for an empty holdout."""
-        if not sums:
+        if ("challenger", False) not in sums:
             empty = Assessment(rows=0)
             champion = empty if "champion" in self.models else None
             return Evaluation(rows=0, challenger=empty, champion=champion, incomparable=self.incomparable)
-        found = {
-            role: assessor.conclude(sums[role], conclude_layer3(sums[role]["layer3"]))
-            for role, assessor in self.assessors.items()
-        }
-        challenger = found["challenger"]
+        found = {role: self._assess(role, sums) for role in self.models}
         return Evaluation(
-            rows=challenger.rows,
-            challenger=challenger,
+            rows=found["challenger"].rows,
+            challenger=found["challenger"],
             champion=found.get("champion"),
-            comparison=self._compare(sums["paired"], challenger.doubly_robust) if "paired" in sums else None,
+            comparison=self._compare(found, sums) if "champion" in found else None,
             incomparable=self.incomparable,
         )
 
-    def _pair(self, challenger: Rows, champion: Rows) -> Sums:
-        """With a and b the two uplifts and t the truth, (b - t)^2 - (a - t)^2 = b^2 - a^2 + 2 (a - b) t.
+    def _with_personal_outcomes(self, exposures: pa.Table) -> pa.Table:
+        for role, model in self.models.items():
+            if _reads_history(model):
+                outcomes = model.personal_outcomes(exposures)
+                lists = pa.FixedSizeListArray.from_arrays(outcomes.ravel(), outcomes.shape[1])
+                exposures = exposures.append_column(columns.PREFIX + role, lists)
+        return exposures
 
-        The truth enters linearly, so the experiment measures the difference without bias.
-        """
-        sums: Sums = {}
-        for position, offer in enumerate(self.assessors["champion"].arms[1:], start=1):
-            new = challenger.pair(self.assessors["challenger"].arms.index(offer))
-            old = champion.pair(position)
-            sums["tally", offer] = new.tally_offer(0, 1, amount=2 * (new.uplift - old.uplift))
-            squares = new.importance * (old.uplift**2 - new.uplift**2)
-            sums["squares", offer] = np.bincount(new.group, squares, GROUPS)
-            sums["rows", offer] = np.bincount(new.group, new.importance, GROUPS)
-        return sums | {"rows": np.bincount(challenger.group, minlength=GROUPS)}
-
-    def _compare(self, sums: Sums, robust: bool) -> Comparison:
-        offers = self.assessors["champion"].arms[1:]
-        present = sums["rows"] > 0
-        falls = {}
-        for offer in offers:
-            gains = sums["tally", offer].measure(robust=robust)
-            if gains.effect().known:
-                squares, rows = (replicates(sums[name, offer], present) for name in ("squares", "rows"))
-                falls[offer] = gains.gain[:, 0] + squares / rows
-        new, old = (set(model.profile.treatment.arms[1:]) for model in self.models.values())
-        return Comparison(
-            offers=tuple(falls),
-            improvement=Estimate.from_replicates(np.mean([*falls.values()], axis=0)) if falls else Estimate(),
-            same_offers=new == old == set(offers),
+    def _assess(self, role: str, sums: Sums) -> Assessment:
+        """By the personal scores, if the model has any and they are not measurably worse."""
+        layer3 = conclude_layer3(sums["layer3", role]) if ("layer3", role) in sums else None
+        keys = [(role, personal) for personal in (False, True) if (role, personal) in self.assessors]
+        found = [self.assessors[key].conclude(sums[key], layer3) for key in keys]
+        if len(found) == 1:
+            return found[0]
+        plain, personal = found
+        _, improvement = conclude_pair(sums[keys[1], keys[0]], personal.doubly_robust)
+        advantage = None
+        if personal.policy:
+            spends = np.array(personal.policy.targeted.x)
+            rival, own = (
+                self.assessors[key].policy.gains(sums[key]["policy"], personal.doubly_robust) for key in keys
+            )
+            advantage = lead_over(rival.curve(spends), own, spends)
+        worth = HistoryWorth(
+            used=not (improvement.high < 0 or (personal.faults and not plain.faults)),
+            improvement=improvement,
+            advantage=advantage,
+            from_features=plain.offers,
+            personal=personal.offers,
         )
+        return (personal if worth.used else plain).model_copy(update={"history": worth})
+
+    def _compare(self, found: Mapping[str, Assessment], sums: Sums) -> Comparison:
+        spending = tuple((role, bool(each.history and each.history.used)) for role, each in found.items())
+        offers, improvement = conclude_pair(sums[spending], found["challenger"].doubly_robust)
+        new, old = (set(model.profile.treatment.arms[1:]) for model in self.models.values())
+        shared = set(self.assessors["champion", False].arms[1:])
+        return Comparison(offers=offers, improvement=improvement, same_offers=new == old == shared)
+
+
+def _reads_history(model: Scorer) -> bool:
+    return model.findings.history == "learned"
 
 
 def _adjusts(model: Scorer, tonight: Profile) -> bool:

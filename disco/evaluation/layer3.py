@@ -1,13 +1,11 @@
-"""Checks Layer 3 against what held-out users did on their next exposure."""
+"""Checks Layer 3 against what held-out users went on to do."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from disco.data import columns
-from disco.data.profile import Treatment
 from disco.evaluation.records import Layer3
 from disco.evaluation.tally import GROUPS, group_of, replicates
 from disco.metrics.estimate import Estimate
@@ -15,19 +13,12 @@ from disco.metrics.estimate import Estimate
 FORECASTS = ("model", "it_repeats", "ignore_it")
 
 
-def summarise_layer3(
-    table: pa.Table, treatment: Treatment, forecast: Callable[[pa.Table], Mapping[str, np.ndarray]]
-) -> np.ndarray:
-    """(groups, 4): the number of pairs, then each forecast's sum of squared errors."""
-    usable = pc.field(columns.NEXT_OUTCOME).is_valid()
-    if not treatment.doses:
-        usable &= pc.field(columns.ARM).isin(treatment.arms) & pc.field(columns.NEXT_ARM).isin(treatment.arms)
-    pairs = table.filter(usable)
-    if not len(pairs):
-        return np.zeros((GROUPS, 1 + len(FORECASTS)))
-    forecasts, actual = forecast(pairs), pairs[columns.NEXT_OUTCOME].to_numpy()
-    group = group_of(pairs[columns.USER_HASH].to_numpy())
-    terms = [np.ones(len(pairs)), *((forecasts[name] - actual) ** 2 for name in FORECASTS)]
+def summarise_layer3(exposures: pa.Table, forecasts: Mapping[str, np.ndarray]) -> np.ndarray:
+    """(groups, 4): the number of exposures with a past, then each forecast's sum of squared errors."""
+    errors = np.stack([forecasts[name] for name in FORECASTS]) - exposures[columns.OUTCOME].to_numpy()
+    known = ~np.isnan(errors).any(axis=0)
+    group = group_of(exposures[columns.USER_HASH].to_numpy()[known])
+    terms = [np.ones(len(group)), *errors[:, known] ** 2]
     return np.stack([np.bincount(group, term, GROUPS) for term in terms], axis=1)
 
 

@@ -63,11 +63,7 @@ class PolicyAssessor:
         ]
         if not any(effect.known for effect in measured):
             return None
-        present = sums["rows"] > 0
-        gains = Gains.of_all(
-            [sums[offer].measure(robust=robust) for offer in range(1, len(self.positions))],
-            size=replicates(sums["spend"], present) / replicates(sums["rows"], present)[:, None],
-        )
+        gains = self.gains(sums, robust)
         best = int(np.nanargmax([effect.value for effect in measured]))
         bonferroni_margin = ndtri(1 - 0.025 / len(measured)) * measured[best].error
         costs = self.price_list.costs(means[self.positions]) * self.comparable
@@ -78,20 +74,11 @@ class PolicyAssessor:
         effects *= self.comparable
         hull = [0, *hull_steps(np.array([[0, *(effect.value for effect in measured)]]), costs[None]).target]
         random = np.stack([np.interp(spends, costs[hull], replicate[hull]) for replicate in effects])
-        targeted = gains.curve(spends)
-
-        def curve(figures: np.ndarray) -> Curve:
-            points = (
-                # Giving nothing gains exactly nothing, and needs no rows to show it.
-                gains.estimate(figure, gains.reach(spend)) if gain.any() else Estimate.from_replicates(figure)
-                for spend, figure, gain in zip(spends, figures.T, targeted.T, strict=True)
-            )
-            return Curve(x=tuple(spends), y=tuple(points))
 
         return Policy(
-            targeted=curve(targeted),
+            targeted=lead_over(0, gains, spends),
             random=Curve(x=tuple(spends), y=tuple(map(Estimate.from_replicates, random.T))),
-            advantage=curve(targeted - random),
+            advantage=lead_over(random, gains, spends),
             best_offer=self.price_list.arms[best + 1],
             best_offer_spend=costs[best + 1],
             best_offer_gain=measured[best],
@@ -99,7 +86,26 @@ class PolicyAssessor:
             full_spend=full_spend,
         )
 
+    def gains(self, sums: Mapping[Any, Any], robust: bool) -> Gains:
+        """Of the policy's steps, in order, whose sizes are their costs."""
+        present = sums["rows"] > 0
+        return Gains.of_all(
+            [sums[offer].measure(robust=robust) for offer in range(1, len(self.positions))],
+            size=replicates(sums["spend"], present) / replicates(sums["rows"], present)[:, None],
+        )
+
     def _steps(self, predicted: np.ndarray, allowed: np.ndarray) -> Steps:
         predicted = predicted[:, self.positions]
         gains = np.where(allowed[:, self.positions], predicted - predicted[:, :1], 0)
         return hull_steps(gains, self.price_list.costs(predicted))
+
+
+def lead_over(rival: np.ndarray | float, gains: Gains, spends: np.ndarray) -> Curve:
+    """A policy's gain less a rival's, which is (replicates, spends)."""
+    own = gains.curve(spends)
+    points = (
+        # Giving nothing gains exactly nothing, and needs no rows to show it.
+        gains.estimate(lead, gains.reach(spend)) if gain.any() else Estimate.from_replicates(lead)
+        for spend, lead, gain in zip(spends, (own - rival).T, own.T, strict=True)
+    )
+    return Curve(x=tuple(spends), y=tuple(points))

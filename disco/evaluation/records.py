@@ -69,15 +69,25 @@ class Driver(Record):
 
 
 class Layer3(Record):
-    """Mean squared errors in forecasting held-out users' next outcomes: Brier scores, if binary."""
+    """Mean squared errors of held-out outcomes, forecast from users' pasts: Brier scores, if binary."""
 
     pairs: int
     errors: dict[str, Estimate]  # for "model", "it_repeats" and "ignore_it"
     leads: dict[str, Estimate]  # each rival's error less the model's, pair by pair
 
 
+class HistoryWorth(Record):
+    """A model's personal scores against those from its features, on the same rows."""
+
+    used: bool  # the personal scores spend the budget, unless they are measurably worse
+    improvement: Estimate  # the fall in the mean squared error of the uplift, averaged over the offers
+    advantage: Curve | None  # their policy's gain less that of the features', at each spend
+    from_features: tuple[Offer, ...]
+    personal: tuple[Offer, ...]
+
+
 class Assessment(Record):
-    """One model on the holdout."""
+    """One model on the holdout, by the scores that would spend the budget."""
 
     rows: int
     faults: tuple[str, ...] = ()  # each is a reason never to promote it
@@ -88,16 +98,21 @@ class Assessment(Record):
     policy: Policy | None = None
     drivers: tuple[Driver, ...] = ()
     layer3: Layer3 | None = None
+    history: HistoryWorth | None = None  # if the model reads histories
 
     def metrics(self) -> dict[str, float]:
         """The headline figures, without those that are undefined."""
         figures = {"holdout_rows": float(self.rows)}
-        for offer in self.offers:
+        from_features = self.history.from_features if self.history else self.offers
+        for offer, ranked in zip(self.offers, from_features, strict=True):
             arm = offer.suffix
-            figures |= _with_bounds({f"effect_{arm}": offer.effect.measured, f"auuc_{arm}": offer.auuc})
-            figures[f"normalised_auuc_{arm}"] = offer.normalised_auuc
+            figures |= _with_bounds({f"effect_{arm}": offer.effect.measured, f"auuc_{arm}": ranked.auuc})
+            figures[f"normalised_auuc_{arm}"] = ranked.normalised_auuc
             if self.assignment == "targeted":
                 figures[f"comparable_share_{arm}"] = offer.comparable
+        if self.history:
+            areas = {f"personal_auuc_{offer.suffix}": offer.auuc for offer in self.history.personal}
+            figures |= _with_bounds(areas | {"improvement_from_history": self.history.improvement})
         if self.layer3:
             figures |= {f"layer3_error_{name}": error.value for name, error in self.layer3.errors.items()}
         return _finite(figures)

@@ -1,5 +1,6 @@
 """`DiscoModel`: the three layers of answers, on pandas frames."""
 
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -19,7 +20,8 @@ from disco.errors import ConfigError, DataError
 from disco.model import storage
 from disco.model.findings import Findings
 from disco.model.inference import causation, scoring
-from disco.model.inference.posterior import Posterior
+from disco.model.inference.evidence import History, from_frame, logged_history, prepared_log, prepared_visits
+from disco.model.inference.scoring import Question
 from disco.model.nn.predictor import Predictor
 from disco.model.training.checkpoint import Checkpointer, Progress
 from disco.model.training.phases import fit_predictor
@@ -64,15 +66,15 @@ class DiscoModel:
         categorical: Sequence[str] = (),
         offers: Mapping[str, frames.Dose] | None = None,
         random: bool | str = True,
+        outcome_window_days: float = 0,
     ) -> Self:
         """Learns from a row for each exposure. With `offers`, the treatment columns are numeric doses.
 
         `random` is False if the arms were targeted, or names a column that marks the rows drawn at random.
         """
         treatments = [treatment] if isinstance(treatment, str) else treatment
-        roles = frames.Roles(
-            features, categorical, treatments, control, offers, outcome, user_id, time, propensity, random
-        )
+        of_rows = user_id, time, propensity, random, outcome_window_days
+        roles = frames.Roles(features, categorical, treatments, control, offers, outcome, *of_rows)
         rows, profile, labels = frames.prepare(frame, roles)
         return self.fit_prepared(profile, [rows], labels=labels)
 
@@ -105,28 +107,38 @@ class DiscoModel:
         )
         return pd.Series(means, index=frame.index, name=self.profile.outcome.name, dtype=float)
 
-    def intervene(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """Layer 2, E[Y(t) | x]: a column for each arm."""
-        return pd.DataFrame(self.outcomes(frame), frame.index, self._description.labels, float)
+    def intervene(self, frame: pd.DataFrame, *, history: pd.DataFrame | None = None) -> pd.DataFrame:
+        """Layer 2, E[Y(t) | x]: a column for each arm. With a log as `history`, given the past too."""
+        means, _ = scoring.personal(
+            self.predictor, frame, self._history(frame, history), self.outcomes(frame)
+        )
+        return pd.DataFrame(means, frame.index, self._description.labels, float)
 
-    def uplift(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """Layer 2 minus the control: a column for each offer."""
-        uplifts = scoring.uplifts(self.predictor, self.outcomes(frame))
+    def uplift(self, frame: pd.DataFrame, *, history: pd.DataFrame | None = None) -> pd.DataFrame:
+        """`intervene` minus the control: a column for each offer."""
+        pasts = self._history(frame, history)
+        _, uplifts = scoring.personal(self.predictor, frame, pasts, self.outcomes(frame))
         return pd.DataFrame(uplifts, index=frame.index, columns=self._description.labels[1:], dtype=float)
 
     def counterfactual(
-        self, frame: pd.DataFrame, reduction: Reduction = "expectation", *, seed: int = 0
+        self,
+        frame: pd.DataFrame,
+        reduction: Reduction = "expectation",
+        *,
+        seed: int = 0,
+        history: pd.DataFrame | None = None,
     ) -> pd.DataFrame:
-        """Layer 3, Y(t | e) for each arm, where e is whatever the row holds of x, t and y.
+        """Layer 3, Y(t | e) for each arm, where e is whatever the row holds of x, t and y, and any past.
 
         `all_luck` and `all_trait` are two scenarios, and not bounds: see docs/model.md.
         """
+        pasts = self._history(frame, history)
         if reduction == "sample":
             draws = np.random.default_rng(seed).standard_normal((len(self.arms), len(frame)), np.float32)
-            return self._by_arm(frame, lambda each, rows: each.at(torch.from_numpy(draws[:, rows])))
+            return self._by_arm(frame, lambda each, rows: each.at(torch.from_numpy(draws[:, rows])), pasts)
         if reduction not in get_args(Reduction):
             raise ConfigError(f"The reduction must be one of {get_args(Reduction)}, not {reduction!r}.")
-        return self._by_arm(frame, lambda each, _: getattr(each, reduction)())
+        return self._by_arm(frame, lambda each, _: getattr(each, reduction)(), pasts)
 
     def quantile(self, frame: pd.DataFrame, level: float) -> pd.DataFrame:
         """A quantile of Y(t | e) for each arm."""
@@ -157,6 +169,11 @@ class DiscoModel:
     def outcomes(self, table: Table) -> np.ndarray:
         """Layer 2 as an array (rows, arms), from a frame or an Arrow table."""
         return scoring.outcomes(self.predictor, table)
+
+    def personal_outcomes(self, exposures: Table) -> np.ndarray:
+        """`outcomes` of prepared exposures, each given its own past among them."""
+        history = History(prepared_log(self.predictor, exposures), prepared_visits(exposures))
+        return scoring.personal(self.predictor, exposures, history, self.outcomes(exposures))[0]
 
     def propensities(self, table: Table) -> np.ndarray:
         """Each arm's estimated chance (rows, arms). Unless the log was targeted, these are its shares."""
@@ -231,11 +248,24 @@ class DiscoModel:
             raise ConfigError("The model is not fitted yet: call `fit`, or `DiscoModel.load`.")
         return self._fitted
 
-    def _ask(self, frame: pd.DataFrame, question: Callable[[Posterior, slice], Tensor]) -> np.ndarray:
-        return scoring.ask(self.predictor, scoring.evidence(self.predictor, frame), question)
+    def _history(self, frame: pd.DataFrame, log: pd.DataFrame | None) -> History | None:
+        if log is None:
+            return None
+        if not (self.predictor.history and (timeline := self.profile.timeline)):
+            why = "no pattern in users' pasts" if self.findings.history == "no pattern" else "no histories"
+            warnings.warn(f"`history` changes nothing, because training found {why}.", stacklevel=3)
+            return None
+        return logged_history(self.predictor, log, frame, timeline)
 
-    def _by_arm(self, frame: pd.DataFrame, question: Callable[[Posterior, slice], Tensor]) -> pd.DataFrame:
-        return pd.DataFrame(self._ask(frame, question).T, frame.index, self._description.labels, float)
+    def _ask(self, frame: pd.DataFrame, question: Question, history: History | None = None) -> np.ndarray:
+        return scoring.ask(self.predictor, from_frame(self.predictor, frame), question, history)
+
+    def _by_arm(
+        self, frame: pd.DataFrame, question: Question, history: History | None = None
+    ) -> pd.DataFrame:
+        return pd.DataFrame(
+            self._ask(frame, question, history).T, frame.index, self._description.labels, float
+        )
 
     def _causes(self, frame: pd.DataFrame, offer: Any) -> np.ndarray:
         if not self.profile.outcome.binary:

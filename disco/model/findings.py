@@ -10,6 +10,6 @@ class Findings(BaseModel, frozen=True):
     layer3: Literal["learned", "assumed"]  # learned needs repeated exposures
     trait_share: float  # the share of y - E[y | x, t] that a re-run of the same arm is expected to repeat
     outcome_kind: str
-    targeted: bool = (
-        False  # the arms were not random, so effects rest on the features explaining who got them
-    )
+    targeted: bool = False  # effects rest on the features explaining who got each arm
+    # Unless it is "learned", personal scores are those from the features.
+    history: Literal["learned", "no pattern", "none"] = "none"

@@ -9,29 +9,43 @@ import torch
 from torch import Tensor
 
 from disco.data import columns
-from disco.data.labels import Table, as_numbers
+from disco.data.history import Visits, last_closed
+from disco.data.labels import Table
 from disco.model.api import DiscoModel
 from disco.model.inference import scoring
-from disco.model.inference.posterior import Evidence, Posterior
+from disco.model.inference.evidence import History, Rows, from_prepared, prepared_log, prepared_visits
+from disco.model.inference.posterior import Posterior
 from disco.model.nn.predictor import Treated
-from disco.model.training.examples import read_treatment
 
 
 def score_columns(model: DiscoModel, table: Table) -> dict[str, np.ndarray]:
-    outcomes = model.outcomes(table)
-    uplifts = scoring.uplifts(model.predictor, outcomes)
+    return _scores(model, table, model.outcomes(table))
+
+
+def nightly_columns(
+    model: DiscoModel, users: pa.Table, exposures: pa.Table | None, today: float
+) -> dict[str, np.ndarray]:
+    """`score_columns`, and the personal scores. `exposures` holds every finished one of these users."""
+    predictor, outcomes, history = model.predictor, model.outcomes(users), None
+    if predictor.history and exposures:
+        tonight = np.full(len(users), np.nextafter(today, np.inf))
+        asked = Visits(np.asarray(users[columns.USER_HASH]), tonight)
+        history = History(prepared_log(predictor, exposures), asked)
+    means, uplifts = scoring.personal(predictor, users, history, outcomes)
     suffixes = list(columns.suffixes(model.arms).values())
-    scores = _by_arm("outcome", suffixes, outcomes.T) | _by_arm("uplift", suffixes[1:], uplifts.T)
-    if model.may_lack_comparisons:
-        scores |= _by_arm("comparable", suffixes[1:], model.overlap(table).T)
-    return scores
+    scores = _scores(model, users, outcomes) | _by_arm("personal_uplift", suffixes[1:], uplifts.T)
+    return scores | (_by_arm("personal_outcome", suffixes, means.T) if predictor.history else {})
 
 
-def counterfactual_columns(model: DiscoModel, latest: pa.Table) -> dict[str, np.ndarray | pa.Array]:
-    """From the prepared `latest` table. An arm that the model never saw counts as no evidence."""
-    evidence, suffixes = _evidence(model, latest), list(columns.suffixes(model.arms).values())
+def counterfactual_columns(model: DiscoModel, exposures: pa.Table) -> dict[str, np.ndarray | pa.Array]:
+    """For the rows marked LATEST. The others are their history."""
+    predictor, latest = model.predictor, exposures.filter(exposures[columns.LATEST])
+    evidence, suffixes = from_prepared(predictor, latest), list(columns.suffixes(model.arms).values())
+    history = (
+        History(prepared_log(predictor, exposures), prepared_visits(latest)) if predictor.history else None
+    )
     estimate, all_luck, all_trait, same_again = np.split(
-        scoring.ask(model.predictor, evidence, _reruns), np.arange(1, 4) * len(model.arms)
+        scoring.ask(predictor, evidence, _reruns, history), np.arange(1, 4) * len(model.arms)
     )
     published: dict[str, np.ndarray | pa.Array] = {
         "observed_arm": latest[columns.ARM].combine_chunks(),
@@ -51,34 +65,44 @@ def counterfactual_columns(model: DiscoModel, latest: pa.Table) -> dict[str, np.
     return published
 
 
-def next_outcome_forecasts(model: DiscoModel, pairs: pa.Table) -> dict[str, np.ndarray]:
-    """Three forecasts of each prepared exposure's next outcome: Layer 3, consistency, and Layer 2."""
-    predictor = model.predictor
-    following = read_treatment(predictor, pairs, following=True)
+def forecasts_from_past(model: DiscoModel, exposures: pa.Table) -> dict[str, np.ndarray]:
+    """Three forecasts of each exposure's outcome: the model's, consistency's, and Layer 2's.
 
-    def forecasts(posterior: Posterior, rows: slice) -> Tensor:
-        treated = Treated(*(part[..., rows].to(predictor.device) for part in following))
-        layer_2 = predictor.forecast(posterior.users, treated)
+    They are NaN for an exposure with no past.
+    """
+    predictor = model.predictor
+    log = prepared_log(predictor, exposures)
+    last = last_closed(log.visits, log.visits, model.profile.window)
+    later = log.part(np.flatnonzero(last >= 0), torch.device("cpu"))
+    earlier = log.part(last[last >= 0], torch.device("cpu"))
+
+    def given(rows: Rows) -> Treated:
+        return later.evidence.part(rows, predictor.device).treated
+
+    def from_last(posterior: Posterior, rows: Rows) -> Tensor:
+        layer_2 = predictor.forecast(posterior.users, given(rows))
         # Consistency: the same outcome again, plus the uplift of a change of arm.
         repeated = posterior.evidence.outcome + layer_2.mean - posterior.factual.mean
-        repeated = torch.where(posterior.has_y, repeated.clamp(*predictor.family.bounds), layer_2.mean)
-        return torch.stack([posterior.rerun(treated), repeated, layer_2.mean])
+        return torch.stack([posterior.rerun(given(rows)), repeated.clamp(*predictor.family.bounds)])
 
-    answers = scoring.ask(predictor, _evidence(model, pairs), forecasts)
-    return dict(zip(("model", "it_repeats", "ignore_it"), answers, strict=True))
-
-
-def _evidence(model: DiscoModel, prepared: pa.Table) -> Evidence:
-    predictor = model.predictor
-    treated = read_treatment(predictor, prepared)
-    outcome = torch.tensor(as_numbers(columns.OUTCOME, prepared[columns.OUTCOME]), dtype=torch.float32)
-    everyone = torch.ones_like(treated.known)
-    return Evidence(
-        predictor.encoder(prepared), everyone, treated, outcome.masked_fill(~treated.known, torch.nan)
-    )
+    forecasts = np.full((3, len(exposures)), np.nan)
+    forecasts[:2, later.rows] = scoring.ask(predictor, earlier.evidence, from_last)
+    forecasts[2, later.rows] = scoring.ask(predictor, later.evidence, lambda each, _: each.factual.mean)
+    if predictor.history:
+        forecasts[0, later.rows] = scoring.own_outcomes(predictor, log, later)
+    return dict(zip(("model", "it_repeats", "ignore_it"), forecasts, strict=True))
 
 
-def _reruns(posterior: Posterior, _: slice) -> Tensor:
+def _scores(model: DiscoModel, table: Table, outcomes: np.ndarray) -> dict[str, np.ndarray]:
+    uplifts = scoring.uplifts(model.predictor, outcomes)
+    suffixes = list(columns.suffixes(model.arms).values())
+    scores = _by_arm("outcome", suffixes, outcomes.T) | _by_arm("uplift", suffixes[1:], uplifts.T)
+    if model.may_lack_comparisons:
+        scores |= _by_arm("comparable", suffixes[1:], model.overlap(table).T)
+    return scores
+
+
+def _reruns(posterior: Posterior, _: Rows) -> Tensor:
     same_again = posterior.rerun(posterior.evidence.treated)[None]
     return torch.cat([posterior.expectation(), posterior.all_luck(), posterior.all_trait(), same_again])
 

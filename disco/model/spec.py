@@ -31,6 +31,12 @@ class WideSpec(BaseModel, frozen=True):
         return [*slots_of(inputs), *((name, False) for name in self.labels)]
 
 
+class HistorySpec(BaseModel, frozen=True):
+    traits: int
+    usual_gap: float  # in days, from an exposure back to the last one in its past
+    shortest_gap: float
+
+
 class ModelSpec(BaseModel, frozen=True):
     profile: Profile  # the features, the outcome, and the arms with their shares and periods
     family: AnyFamily = Field(discriminator="kind")
@@ -42,6 +48,7 @@ class ModelSpec(BaseModel, frozen=True):
     wide: WideSpec | None = None
     propensity: WideSpec | None = None  # if the features predict the arm
     coverage: WideSpec | None = None  # if they predict which rows of a mixed log were random
+    history: HistorySpec | None = None  # if users' pasts predict their outcomes
 
     @property
     def slots(self) -> list[Slot]:

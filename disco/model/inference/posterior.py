@@ -1,56 +1,52 @@
 """Layer 3: what is known of each row's user, and the answers that follow. Answers are (arms, rows)."""
 
-from typing import NamedTuple
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from disco.model.nn.predictor import Predictor, Treated
-from disco.model.outcomes.family import Normal
-
-
-class Evidence(NamedTuple):
-    """Any of x, t and y for each row. Rows are on the last axis."""
-
-    values: Tensor
-    has_x: Tensor
-    treated: Treated
-    outcome: Tensor  # NaN where there is none
-
-    def part(self, rows: slice, device: torch.device) -> "Evidence":
-        values, has_x, outcome, *treated = (
-            each[..., rows].to(device) for each in (self.values, self.has_x, self.outcome, *self.treated)
-        )
-        return Evidence(values, has_x, Treated(*treated), outcome)
+from disco.model.inference.evidence import Evidence
+from disco.model.nn.abduction import Trait
+from disco.model.nn.predictor import Context, Predictor, Treated
+from disco.model.outcomes.family import Forecast, Normal
 
 
 class Posterior:
+    """From each row's own x, t and y."""
+
     def __init__(self, predictor: Predictor, evidence: Evidence) -> None:
         self.predictor, self.family, self.evidence = predictor, predictor.family, evidence
         self.users = predictor.users(evidence.values, evidence.has_x)
-        self.factual = predictor.forecast(self.users, evidence.treated)
         self.has_y = evidence.outcome.isfinite()
         self.y = self.family.winsorise(evidence.outcome.nan_to_num(0, 0, 0))
-        self.score = self.family.score(self.factual, self.y)
-        self.context = predictor.context(self.users.embedding, evidence.has_x)
-        self.trait = predictor.trait(self.context, evidence.treated, self.score, self.has_y)
+
+    @cached_property
+    def factual(self) -> Forecast:
+        return self.predictor.forecast(self.users, self.evidence.treated)
+
+    @cached_property
+    def context(self) -> Context:
+        return self.predictor.context(self.users.embedding, self.evidence.has_x)
+
+    @cached_property
+    def trait(self) -> Trait:
+        score = self.family.score(self.factual, self.y)
+        return self.predictor.trait(self.context, self.evidence.treated, score, self.has_y)
 
     def expectation(self) -> Tensor:
-        return self._or_layer_2(self.family.expectation(self.users.forecasts, self._beliefs()))
+        return self._or_layer_2(self.family.expectation(*self._distribution()))
 
     def naive(self) -> Tensor:
         """Eq. 9: ActionNet's mean at AbductionNet's mean, as if the trait were known."""
-        return self.family.expectation(self.users.forecasts, self._beliefs(trait_is_known=True))
+        return self.family.expectation(*self._distribution(trait_is_known=True))
 
     def mode(self) -> Tensor:
-        return self.family.mode(self.users.forecasts, self._beliefs())
+        return self.family.mode(*self._distribution())
 
     def at(self, deviations: Tensor) -> Tensor:
         """The outcome whose score lies this many deviations above its mean: a quantile, or a sample."""
-        belief = self._beliefs()
-        return self.family.outcome(
-            self.users.forecasts, belief.mean + belief.deviation * deviations.to(belief.mean)
-        )
+        forecasts, belief = self._distribution()
+        return self.family.outcome(forecasts, belief.mean + belief.deviation * deviations.to(belief.mean))
 
     def all_luck(self) -> Tensor:
         return self.users.forecasts.mean
@@ -87,13 +83,13 @@ class Posterior:
             self.predictor, self.evidence._replace(treated=treated, outcome=known * float(outcome))
         ).expectation()
 
-    def _beliefs(self, *, trait_is_known: bool = False) -> Normal:
+    def _distribution(self, *, trait_is_known: bool = False) -> tuple[Forecast, Normal]:
         trait = self.trait._replace(variance=self.trait.variance * 0) if trait_is_known else self.trait
         beliefs = [
             self.predictor.belief(self.context, trait, code)
             for code in self.predictor.arm_codes.split(1, dim=1)
         ]
-        return Normal(*(torch.stack(parts) for parts in zip(*beliefs, strict=True)))
+        return self.users.forecasts, Normal(*(torch.stack(parts) for parts in zip(*beliefs, strict=True)))
 
     def _or_layer_2(self, answer: Tensor) -> Tensor:
         return torch.where(self.has_y, answer, self.users.forecasts.mean)

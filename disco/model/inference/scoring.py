@@ -1,18 +1,24 @@
 """Tables in, arrays out, in chunks that stay in the processor's cache."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
-from disco.data.labels import Column, Table, as_numbers, column_names, require_columns
-from disco.errors import DataError
-from disco.model.inference.posterior import Evidence, Posterior
-from disco.model.nn.predictor import Predictor, Treated
+from disco.data.history import whole_users
+from disco.data.labels import Table, require_columns
+from disco.model.inference.evidence import Evidence, History, Log, Rows, from_frame
+from disco.model.inference.filtering import Sequences
+from disco.model.inference.personal import PersonalPosterior
+from disco.model.inference.posterior import Posterior
+from disco.model.nn.predictor import Predictor
 from disco.model.threads import in_threads
+
+Question = Callable[[Posterior, Rows], Tensor]
+Chunk = TypeVar("Chunk")
 
 CHUNK_ROWS = {"cpu": 1 << 15, "cuda": 1 << 20}
 ENSEMBLE_WIDTH = 4  # roughly, over the distilled network's; its chunks are that much shorter
@@ -25,11 +31,10 @@ def outcomes(predictor: Predictor, table: Table) -> np.ndarray:
 
 def from_features(predictor: Predictor, table: Table, work: Callable[[Tensor], Tensor]) -> np.ndarray:
     require_columns(table, [name for name, _ in predictor.encoder.slots])
-    values = predictor.encoder(table)
+    values, device = predictor.encoder(table), predictor.device
     width = ENSEMBLE_WIDTH if predictor.distilled is None or predictor.wide else 1
-    return _in_chunks(
-        lambda rows: work(values[:, rows].to(predictor.device)), len(table), predictor.device, width
-    ).T
+    chunks = _slices(len(table), device, width)
+    return np.concatenate(_each(lambda rows: work(values[:, rows].to(device)), chunks, device), axis=-1).T
 
 
 def uplifts(predictor: Predictor, outcomes: np.ndarray) -> np.ndarray:
@@ -40,47 +45,80 @@ def uplifts(predictor: Predictor, outcomes: np.ndarray) -> np.ndarray:
     return np.asarray(outcomes[:, 1:] - outcomes[:, :1])
 
 
-def evidence(predictor: Predictor, table: Table) -> Evidence:
-    """Whatever the table holds of x, t and y."""
-    profile, present, rows = predictor.spec.profile, set(column_names(table)), len(table)
-    treatment, outcome = profile.treatment.columns, profile.outcome.name
-    has_x = any(feature.name in present for feature in profile.features) or not predictor.encoder.slots
-    if has_x:
-        require_columns(table, [name for name, _ in predictor.encoder.slots])
-    if present & set(treatment):
-        require_columns(table, treatment)
-    gaps = pd.Series(np.full(rows, np.nan))
-    t: list[Column] = [table[name] if name in present else gaps for name in treatment]
-    y = as_numbers(outcome, table[outcome] if outcome in present else gaps)
-    if profile.outcome.binary and (odd := ~np.isnan(y) & (y != 0) & (y != 1)).any():
-        raise DataError(
-            f"{profile.outcome.name!r} was 0 or 1 in training, but {odd.sum():,} rows hold other values."
-        )
-    return Evidence(
-        predictor.encoder(table) if has_x else torch.zeros(len(predictor.encoder.slots), rows),
-        torch.full((rows,), has_x),
-        Treated(*predictor.coder(t)),
-        torch.tensor(y, dtype=torch.float32),
-    )
+def personal(
+    predictor: Predictor, table: Table, history: History | None, layer_2: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Outcomes and uplifts from the features and the past. A row with no past keeps those of `layer_2`."""
+    if history is None:
+        return layer_2, uplifts(predictor, layer_2)
+    means, gains = layer_2.copy(), uplifts(predictor, layer_2)
+    evidence = from_frame(predictor, table, features_only=True)
+    for rows, answer in _with_pasts(predictor, evidence, history, lambda each, _: each.expectation()):
+        means[rows], gains[rows] = answer.T, (answer[1:] - answer[0]).T
+    return means, gains
 
 
 def ask(
-    predictor: Predictor, evidence: Evidence, question: Callable[[Posterior, slice], Tensor]
+    predictor: Predictor, evidence: Evidence, question: Question, history: History | None = None
 ) -> np.ndarray:
     """Puts a question to each chunk's posterior. Rows are on the answer's last axis."""
+    device, answered = predictor.device, _with_pasts(predictor, evidence, history, question)
 
-    def answer(rows: slice) -> Tensor:
-        return question(Posterior(predictor, evidence.part(rows, predictor.device)), rows)
+    def answer(rows: Rows) -> Tensor:
+        return question(Posterior(predictor, evidence.part(rows, device)), rows)
 
-    return _in_chunks(answer, len(evidence.outcome), predictor.device, ENSEMBLE_WIDTH)
+    if not answered:
+        return np.concatenate(_each(answer, _slices(len(evidence.outcome), device), device), axis=-1)
+    done = np.concatenate([rows for rows, _ in answered])
+    rest = np.delete(np.arange(len(evidence.outcome)), done)
+    others = _each(answer, [rest[part] for part in _slices(len(rest), device)], device)
+    answers = np.concatenate([*(each for _, each in answered), *others], axis=-1)
+    return answers[..., np.argsort(np.append(done, rest))]
 
 
-def _in_chunks(work: Callable[[slice], Tensor], rows: int, device: torch.device, width: int) -> np.ndarray:
-    count = max(math.ceil(rows * width / CHUNK_ROWS[device.type]), 1)
-    chunks = [slice(rows * part // count, rows * (part + 1) // count) for part in range(count)]
+def from_past(predictor: Predictor, log: Log, asked: Log, question: Question) -> np.ndarray:
+    """Asks about logged exposures, each with its own outcome hidden."""
+    hidden = asked.evidence._replace(outcome=torch.full_like(asked.evidence.outcome, torch.nan))
+    return ask(predictor, hidden, question, History(log, asked.visits))
+
+
+def own_outcomes(predictor: Predictor, log: Log, asked: Log) -> np.ndarray:
+    """What each exposure's past leads one to expect of it, under the treatment that it had."""
+    return from_past(predictor, log, asked, lambda each, _: each.rerun(each.evidence.treated))
+
+
+def _with_pasts(
+    predictor: Predictor, evidence: Evidence, history: History | None, question: Question
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The rows that have a past, in chunks, each with its answers."""
+    net, device = predictor.history, predictor.device
+    if net is None or history is None:
+        return []
 
     @torch.inference_mode()
-    def answer(chunk: slice) -> np.ndarray:
+    def answer(part: tuple[np.ndarray, np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
+        logged, asked = part
+        sequences = Sequences(predictor, net, history.log.part(logged, device))
+        asked = asked[sequences.look_back(history.asked.take(asked)).known.cpu().numpy()]
+        past, answers = sequences.pasts(), []
+        for rows in (asked[chunk] for chunk in _slices(len(asked), device)):
+            own, known = evidence.part(rows, device), past(history.asked.take(rows))
+            posterior = PersonalPosterior(predictor, own, net, known)
+            answers.append((rows, question(posterior, rows).cpu().numpy()))
+        return answers
+
+    parts = list(whole_users(history.log.visits, history.asked, CHUNK_ROWS[device.type]))
+    return [each for part in in_threads(answer, parts, worthwhile=device.type == "cpu") for each in part]
+
+
+def _slices(rows: int, device: torch.device, width: int = ENSEMBLE_WIDTH) -> list[slice]:
+    count = max(math.ceil(rows * width / CHUNK_ROWS[device.type]), 1)
+    return [slice(rows * part // count, rows * (part + 1) // count) for part in range(count)]
+
+
+def _each(work: Callable[[Chunk], Tensor], chunks: Sequence[Chunk], device: torch.device) -> list[np.ndarray]:
+    @torch.inference_mode()
+    def answer(chunk: Chunk) -> np.ndarray:
         return work(chunk).cpu().numpy()
 
-    return np.concatenate(in_threads(answer, chunks, worthwhile=device.type == "cpu"), axis=-1)
+    return in_threads(answer, chunks, worthwhile=device.type == "cpu")

@@ -13,11 +13,12 @@ from disco.model.nn.abduction import AbductionNet, Trait
 from disco.model.nn.action import ActionNet, LineupOffsets
 from disco.model.nn.distilled import DistilledNet
 from disco.model.nn.encoding import ColumnEncoder, PiecewiseLinear
+from disco.model.nn.history import HistoryNet
 from disco.model.nn.treatments import TreatmentCoder
 from disco.model.nn.wide import WidePath
 from disco.model.outcomes.family import Family, Forecast, LatentScore, Normal
 from disco.model.seeding import seeded
-from disco.model.spec import ModelSpec
+from disco.model.spec import HistorySpec, ModelSpec
 
 MIN_OVERLAP = 0.05  # of the usual chance of an arm, or of a random draw; with less, a user has no comparison
 
@@ -67,6 +68,7 @@ class Predictor(nn.Module):
         with seeded(seed):
             self.abduction = AbductionNet(sizes, len(spec.inputs), t_width)
             self.action = ActionNet(sizes, t_width)
+            self.history = self._history_net(spec.history) if spec.history else None
         # Two outputs for each arm: one is added to its mean, and one in proportion to the link's derivative.
         self.wide = WidePath(spec.wide, self.encoder.slots, 2 * arms) if spec.wide else None
         self.propensity = WidePath(spec.propensity, self.encoder.slots, arms) if spec.propensity else None
@@ -104,6 +106,15 @@ class Predictor(nn.Module):
         widths = tuple(len(weight) for weight in weights[:-1])
         named = {f"distilled.weights.{depth}": weight for depth, weight in enumerate(weights)}
         return self.changed(named, sizes=self.spec.sizes.model_copy(update={"distilled": widths}))
+
+    def with_history(self, spec: HistorySpec) -> "Predictor":
+        """A copy with a HistoryNet that has learned nothing yet."""
+        with seeded(0):
+            return self.changed(self._history_net(spec).state_dict(prefix="history."), history=spec)
+
+    def _history_net(self, spec: HistorySpec) -> HistoryNet:
+        periods = len(self.coder.treatment.periods) or 1
+        return HistoryNet(spec, self.family.parts, self.coder.arm_codes, periods)
 
     def for_scoring(self) -> "Predictor":
         """A copy on the CPU that reads only the columns that it needs."""

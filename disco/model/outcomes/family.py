@@ -51,6 +51,9 @@ class LatentScore(NamedTuple):
     edge: Tensor
     side: Tensor
 
+    def less(self, shift: Tensor) -> "LatentScore":
+        return LatentScore(self.edge - shift, self.side)
+
     def moments(self) -> tuple[Tensor, Tensor]:
         """The mean and variance of a truncated normal, by the inverse Mills ratio."""
         hazard = torch.exp(-0.5 * self.edge**2 - log_ndtr(-self.side * self.edge)) / np.sqrt(2 * np.pi)
@@ -70,6 +73,7 @@ class Family(BaseModel, ABC, frozen=True, ser_json_inf_nan="strings"):
     kind: str  # a subclass narrows this to a Literal, by which it is found on loading
     limits: tuple[float, float] = (-np.inf, np.inf)  # at which outcomes are winsorised
     bounds: ClassVar[tuple[float, float]]  # of the mean
+    parts: ClassVar[int] = 1  # of an outcome, each with a latent score of its own in a history
 
     @classmethod
     @abstractmethod
@@ -119,6 +123,14 @@ class Family(BaseModel, ABC, frozen=True, ser_json_inf_nan="strings"):
     def factors(self, forecast: Forecast, y: Tensor) -> list[Factor]:
         """Parts of the outcome that are each less noisy than the whole, if it has any."""
         return []
+
+    def part_scores(self, forecast: Forecast, y: Tensor) -> tuple[LatentScore, Tensor]:
+        """What y shows of each part's score, and whether it shows that part at all: (parts, rows)."""
+        return LatentScore(*(each[None] for each in self.score(forecast, y))), y.isfinite()[None]
+
+    def given_parts(self, forecast: Forecast, beliefs: Normal) -> tuple[Forecast, Normal]:
+        """A forecast and one belief that together say the same as these beliefs about the parts."""
+        return forecast, Normal(*(each[0] for each in beliefs))
 
     def mode(self, forecast: Forecast, belief: Normal) -> Tensor:
         return self.outcome(forecast, belief.mean)

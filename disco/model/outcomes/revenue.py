@@ -25,6 +25,7 @@ class Revenue(Family, frozen=True):
     buys: Binary
     log_order: Continuous
     bounds = (TINY**2, np.inf)
+    parts = 2  # those who order often need not order much
 
     @classmethod
     def of(cls, outcome: Outcome) -> Self | None:
@@ -59,6 +60,21 @@ class Revenue(Family, frozen=True):
             Factor(forecast.chance, bought.float(), torch.ones_like(bought)),
             Factor(_log_median(forecast), y.clamp_min(TINY**2).log(), bought),
         ]
+
+    def part_scores(self, forecast: Forecast, y: Tensor) -> tuple[LatentScore, Tensor]:
+        chance, size = self.factors(forecast, y)
+        buys = self.buys.score(forecast._replace(mean=chance.expected), chance.observed)
+        rank = (size.observed - size.expected) / forecast.spread * size.counts
+        score = LatentScore(torch.stack([buys.edge, rank]), torch.stack([buys.side, torch.zeros_like(y)]))
+        return score, torch.stack([chance.counts, size.counts])
+
+    def given_parts(self, forecast: Forecast, beliefs: Normal) -> tuple[Forecast, Normal]:
+        buys, size = (Normal(*parts) for parts in zip(*beliefs, strict=True))
+        chance = self.buys.expectation(forecast._replace(mean=forecast.chance), buys).clamp(*self.buys.bounds)
+        spread = forecast.spread * size.deviation
+        order = torch.exp(_log_median(forecast) + forecast.spread * size.mean + spread**2 / 2)
+        mean = chance * order.clamp_max(self.limits[1])
+        return Forecast(mean, spread, chance), Normal(torch.zeros_like(mean), torch.ones_like(mean))
 
     def forecast(self, parameters: Parameters) -> Forecast:
         chance, (log_mean, spread) = self.buys.unlink(parameters.logit), self._order(parameters)

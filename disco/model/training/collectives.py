@@ -13,6 +13,10 @@ def count() -> int:
     return distributed.get_world_size() if distributed.is_initialized() else 1
 
 
+def rank() -> int:
+    return distributed.get_rank() if distributed.is_initialized() else 0
+
+
 def all_sum(tensor: Tensor) -> Tensor:
     """Sums over all workers, in place."""
     if count() > 1:
@@ -24,7 +28,7 @@ def on_first_worker(work: Callable[[], Result]) -> Result:
     """The first worker does the work, and all get its result."""
     if count() == 1:
         return work()
-    results: list[Any] = [work() if distributed.get_rank() == 0 else None]
+    results: list[Any] = [work() if rank() == 0 else None]
     distributed.broadcast_object_list(results)
     return cast(Result, results[0])
 

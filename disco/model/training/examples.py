@@ -12,7 +12,8 @@ from torch import Tensor
 from disco.data import columns
 from disco.data.labels import Table, as_labels, as_numbers
 from disco.data.profile import Categorical, Profile, Treatment
-from disco.data.weights import Weights, inverse_propensity
+from disco.data.weights import Weights
+from disco.model.inference.evidence import prepared_treatment
 from disco.model.inputs import Slot
 from disco.model.nn.predictor import Predictor, Treated
 from disco.model.outcomes.family import Parameters
@@ -57,7 +58,6 @@ class Examples(NamedTuple):
     values: Tensor  # (rows, slots)
     fold_key: Tensor  # a random number that all of a user's rows share; it decides their fold
     now: Exposures
-    following: Exposures  # the same user's next exposure
 
     @property
     def rows(self) -> Tensor:
@@ -65,11 +65,8 @@ class Examples(NamedTuple):
         return torch.arange(len(self.fold_key), device=self.fold_key.device)
 
 
-def read_treatment(predictor: Predictor, table: Table, *, following: bool = False) -> Treated:
-    """The treatment in a prepared table. One that the model never saw counts as unknown."""
-    arm, dose = (columns.NEXT_ARM, columns.next_dose) if following else (columns.ARM, columns.dose)
-    names = [dose(position) for position in range(len(predictor.coder.treatment.doses))] or [arm]
-    return Treated(*predictor.coder([table[name] for name in names], strict=False))
+def fold_keys(user_hash: np.ndarray, seed: int) -> np.ndarray:
+    return np.asarray(pd.util.hash_array(user_hash ^ seed) >> 1, np.int64)
 
 
 def collect(predictor: Predictor, batches: Iterable[Table], seed: int) -> tuple[Predictor, Examples]:
@@ -81,19 +78,18 @@ def collect(predictor: Predictor, batches: Iterable[Table], seed: int) -> tuple[
     labels: dict[str, list[pa.DictionaryArray]] = {
         name: [] for name, _ in slots if isinstance(features[name], Categorical)
     }
-    values, users, times, now, following = [], [], [], [], []
+    values, users, times, now = [], [], [], []
     for batch in batches:
         values.append(predictor.encoder(batch))
         users.append(np.asarray(batch[columns.USER_HASH]))
         times.append(as_numbers(columns.TIME, batch[columns.TIME]))
-        now.append(_exposures(predictor, batch, following=False))
-        following.append(_exposures(predictor, batch, following=True))
+        now.append(_exposures(predictor, batch))
         for name, parts in labels.items():
             parts.append(as_labels(batch[name]))
     predictor = predictor.changed({}, rare_levels=_rare_levels(predictor.spec.profile, labels))
-    fold_keys = (pd.util.hash_array(np.concatenate(users) ^ seed) >> 1).astype(np.int64)
+    keys = fold_keys(np.concatenate(users), seed)
     outcomes = torch.cat([part.outcome for part in now]).numpy()
-    order = torch.from_numpy(np.lexsort((outcomes, np.concatenate(times), fold_keys)))
+    order = torch.from_numpy(np.lexsort((outcomes, np.concatenate(times), keys)))
 
     # Each batch goes straight to its sorted place, so that the features are never held three times.
     sorted_values = torch.empty(len(order), len(slots))
@@ -106,9 +102,8 @@ def collect(predictor: Predictor, batches: Iterable[Table], seed: int) -> tuple[
     return predictor, Examples(
         slots,
         sorted_values.to(device),
-        torch.from_numpy(fold_keys)[order].to(device),
+        torch.from_numpy(keys)[order].to(device),
         _balance_periods(_join(now, order, device), predictor.coder.treatment),
-        _join(following, order, device),
     )
 
 
@@ -123,19 +118,13 @@ def _rare_levels(profile: Profile, labels: dict[str, list[pa.DictionaryArray]]) 
     return found
 
 
-def _exposures(predictor: Predictor, batch: Table, *, following: bool) -> Exposures:
-    name = columns.NEXT_OUTCOME if following else columns.OUTCOME
-    outcome = as_numbers(name, batch[name])
-    treatment = predictor.coder.treatment
-    treated = read_treatment(predictor, batch, following=following)
-    weights = Weights.of(treatment, batch)
+def _exposures(predictor: Predictor, batch: Table) -> Exposures:
+    outcome = as_numbers(columns.OUTCOME, batch[columns.OUTCOME])
+    treated = prepared_treatment(predictor, batch)
+    weights = Weights.of(predictor.coder.treatment, batch)
     drawn = weights.inverse_propensity > 0
     compared = drawn | weights.by_rule
-    if following:
-        logged = as_numbers(columns.NEXT_PROPENSITY, batch[columns.NEXT_PROPENSITY])
-        weight = inverse_propensity(treatment, treated.arm.numpy(), logged) * compared
-    else:
-        weight = np.where(drawn, weights.inverse_propensity, 1) * weights.importance
+    weight = np.where(drawn, weights.inverse_propensity, 1) * weights.importance
     known = torch.tensor(weight * np.isfinite(outcome), dtype=torch.float32) * treated.known
     return Exposures(
         code=treated.code.T,

@@ -1,4 +1,4 @@
-"""The constants that shape a fit. `HYPER` holds those of the networks, and `WIDE` those of the wide path."""
+"""The constants that shape a fit. `HYPER` for the networks, `WIDE` for the wide path, and `HISTORY`."""
 
 import math
 from collections.abc import Mapping
@@ -131,4 +131,29 @@ class Wide(NamedTuple):
     all_idle_odds: float = 0.6
 
 
-HYPER, WIDE = Hyperparameters(), Wide()
+class History(NamedTuple):
+    sample_rows: int = 400_000  # of users who repeat, for the pairs and the histories
+    longest: int = 100  # of a user's latest exposures, so that one user cannot fill the sample
+    max_rows: int = 120_000  # a few dozen weights need no more
+    max_cells: int = 6_000_000  # rows times traits squared, which bounds the time of a step
+    max_own_traits: int = 10  # the commonest offers each get a trait of their own
+
+    # Priors. Half-lives are in usual gaps between exposures.
+    lasting_half_life: float = 40
+    passing_half_life: float = 2
+    rate_spread: float = 2  # of a half-life's logarithm
+    own_rate_spread: float = 0.7  # of one lasting trait's about the others'
+    loading_spread: float = 0.5
+    offset_spread: float = 0.3
+    sparsity: float = 3  # about the z-score at which a weight outside the usual few leaves zero
+
+    filter_steps: int = 100
+    min_gain: float = 10  # in log-likelihood, to use histories at all
+    targeting_z: float = 4.5  # to say that pasts predict the arm
+    folds: int = 4  # one validates the bend
+    bend_rounds: int = 4
+    bend_steps: int = 15
+    min_bend_gain: float = 3
+
+
+HYPER, WIDE, HISTORY = Hyperparameters(), Wide(), History()

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -22,9 +23,12 @@ from disco.model.training.calibration.steps import Calibration, calibrate
 from disco.model.training.checkpoint import Checkpointer
 from disco.model.training.distillation import SAMPLE_ROWS, distil
 from disco.model.training.examples import collect
+from disco.model.training.history import fit_history
+from disco.model.training.history_targeting import arms_follow_pasts, with_corrected_levels
 from disco.model.training.hyperparameters import HYPER, Schedule
 from disco.model.training.input_selection import misfit_inputs, most_promising, penalty, significant
 from disco.model.training.loop import Phase, minimise
+from disco.model.training.repeats import Repeats, RepeatSampler
 from disco.model.training.traits import centre_embeddings, next_exposure_likelihood, pairs_of, trait_share
 
 MAX_OFFSET = 1e6  # of the outcome, in its deviations
@@ -85,7 +89,8 @@ class _Fit:
         labels = [(each.name, False) for each in profile.features if each.kind == "categorical"]
         slots = list(dict.fromkeys([*slots_of(self.candidates), *labels]))
         untrained = Predictor(spec, slots, self.seed).to(device)
-        self.predictor, self.examples = collect(untrained, batches, self.seed)
+        self.sampler = RepeatSampler(self.seed)
+        self.predictor, self.examples = collect(untrained, self.sampler.sift(batches), self.seed)
         fold = self.examples.fold_key % self.plan.folds
         self.held_out = fold == torch.arange(members, device=device)[:, None]
 
@@ -95,7 +100,13 @@ class _Fit:
         self.predictor, found = calibrate(self.predictor, self.examples, self.held_out)
         centre_embeddings(self.predictor, self.examples)
         self._learn_population()
-        return self._findings(found, learned=self._learn_traits())
+        repeats = self.sampler.repeats(self.predictor)
+        if not self._learn_traits(repeats):
+            return self._findings(found, learned=False)
+        findings = self._findings(found, learned=True)
+        self.predictor, targeted = collectives.on_first_worker(partial(self._with_history, repeats))
+        history = "learned" if self.predictor.history else "no pattern"
+        return findings.model_copy(update={"history": history, "targeted": findings.targeted or targeted})
 
     def by_paper_loss(self) -> Findings:
         phase = self._outcome_phase("paper", HYPER.trends._replace(length=4))
@@ -190,29 +201,34 @@ class _Fit:
         )
         self._minimise(phase)
 
-    def _learn_traits(self) -> bool:
+    def _learn_traits(self, repeats: Repeats) -> bool:
         """Whether there were enough repeated exposures to learn from."""
-        predictor, examples = self.predictor, self.examples
-        rows = examples.following.weight.nonzero()[: HYPER.max_pairs // collectives.count(), 0]
-        count = collectives.count_rows(rows)
-        if count < HYPER.min_pairs:
+        predictor = self.predictor
+        rows = np.flatnonzero((repeats.last >= 0) & (repeats.weight > 0))[: HYPER.max_pairs]
+        if len(rows) < HYPER.min_pairs:
             return False
-        # Row 0 is there, with no weight, for a worker that holds no pair.
-        pairs = pairs_of(predictor, examples, rows if len(rows) else rows.new_zeros(1))
+        pairs = pairs_of(predictor, repeats, np.array_split(rows, collectives.count())[collectives.rank()])
         phase = Phase(
             name="traits",
             parameters=_parameters(predictor.abduction.trait_encoder, predictor.action.loadings),
             loss=next_exposure_likelihood(predictor, pairs),
-            rows=torch.arange(len(pairs.row), device=predictor.device),
-            held_out=self.held_out[:1, pairs.row],
-            weight=examples.following.weight[pairs.row],
+            rows=torch.arange(len(pairs.weight), device=predictor.device),
+            held_out=pairs.fold_key[None] % self.plan.folds == 0,
+            weight=(pairs.weight / collectives.average(pairs.weight)).float(),
             steps=2 * min(400, self.plan.steps),
-            batch_size=min(max(count // 8, 256), 1024),
+            batch_size=min(max(len(rows) // 8, 256), 1024),
             learning_rate=HYPER.trait_rate,
             decay=HYPER.weight_decay,
         )
         self._minimise(phase)
         return True
+
+    def _with_history(self, repeats: Repeats) -> tuple[Predictor, bool]:
+        """Also says whether offers followed users' pasts, in a log that does not say so."""
+        fitted = fit_history(self.predictor.cpu(), repeats)
+        if repeats.designed or not fitted.history or not arms_follow_pasts(fitted, repeats):
+            return fitted, False
+        return fit_history(with_corrected_levels(fitted, repeats), repeats), True
 
     def _minimise(self, phase: Phase) -> None:
         minimise(phase, self.checkpointer, self.seed)

@@ -2,22 +2,26 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from disco.model.inference.posterior import Evidence, Posterior
+from disco.model.inference.evidence import Evidence
+from disco.model.inference.posterior import Posterior
 from disco.model.nn.predictor import Predictor, Treated
 from disco.model.outcomes.family import LatentScore
 from disco.model.training import collectives
 from disco.model.training.examples import CHUNK, Examples
 from disco.model.training.hyperparameters import HYPER
 from disco.model.training.loop import Loss
+from disco.model.training.repeats import Repeats
 
 
 class Pairs(NamedTuple):
     """Two exposures of one user, each reduced to its normal score. Rows are on the last axis."""
 
-    row: Tensor
+    fold_key: Tensor
+    weight: Tensor
     embedding: Tensor
     has_x: Tensor
     code: Tensor
@@ -38,22 +42,25 @@ def centre_embeddings(predictor: Predictor, examples: Examples) -> None:
 
 
 @torch.no_grad()
-def pairs_of(predictor: Predictor, examples: Examples, rows: Tensor) -> Pairs:
-    """The pairs that start at `rows`, then some of them again with x, t or both hidden."""
+def pairs_of(predictor: Predictor, repeats: Repeats, rows: np.ndarray) -> Pairs:
+    """The pairs that end at `rows`, then some of them again with x, t or both hidden."""
+    device, evidence = predictor.device, repeats.log.evidence
     again = rows[: int(HYPER.partial_evidence * len(rows))]
-    hidden = torch.cat([torch.zeros_like(rows), torch.arange(len(again), device=rows.device) % 3 + 1])
+    rows, hidden = np.append(rows, again), np.append(np.zeros_like(rows), np.arange(len(again)) % 3 + 1)
     parts = []
-    for part, hide in zip(torch.cat([rows, again]).split(CHUNK), hidden.split(CHUNK), strict=True):
+    for start in range(0, len(rows), CHUNK):
+        part, hide = rows[start : start + CHUNK], torch.from_numpy(hidden[start : start + CHUNK]).to(device)
         has_x, has_t = hide % 2 == 0, hide < 2
-        now, following = examples.now.take(part), examples.following.take(part)
-        users = predictor.users(examples.values[part].T, has_x)
-        treated = Treated(now.code.T * has_t, now.arm, has_t)
+        now, following = evidence.part(repeats.last[part], device), evidence.part(part, device)
+        users = predictor.users(now.values, has_x)
+        treated = Treated(now.treated.code * has_t, now.treated.arm, has_t)
         score, next_score = (
-            torch.stack(predictor.family.score(predictor.forecast(users, given), outcome))
-            for given, outcome in ((treated, now.outcome), (following.treated, following.outcome))
+            torch.stack(predictor.family.score(predictor.forecast(users, t), predictor.family.winsorise(y)))
+            for t, y in ((treated, now.outcome), (following.treated, following.outcome))
         )
-        parts.append((part, users.embedding, has_x, treated.code, has_t, score, following.code.T, next_score))
-    return Pairs(*(torch.cat(pieces, dim=-1) for pieces in zip(*parts, strict=True)))
+        parts.append((users.embedding, has_x, treated.code, has_t, score, following.treated.code, next_score))
+    own = (torch.from_numpy(each[rows]).to(device) for each in (repeats.log.visits.user, repeats.weight))
+    return Pairs(*own, *(torch.cat(pieces, dim=-1) for pieces in zip(*parts, strict=True)))
 
 
 def next_exposure_likelihood(predictor: Predictor, pairs: Pairs) -> Loss:

@@ -16,24 +16,25 @@ from disco.data.columns import PREFIX
 from disco.errors import DiscoError
 
 BatchFunction = Callable[[pa.Table], pa.Table]
+FileFunction = Callable[[Path], Iterable[pa.Table]]
 Summary = TypeVar("Summary")
 
 BATCH_ROWS = 2**17
 
 
-class ParquetFiles(ray.data.Datasource):
+class FileTasks(ray.data.Datasource):
     """A task for each file. `ray.data.read_parquet` starts actors to plan each job, which takes seconds."""
 
-    def __init__(self, files: Sequence[Path], columns: Sequence[str] | None) -> None:
+    def __init__(self, files: Sequence[Path], read: FileFunction) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.files, self.columns = files, columns
+        self.files, self.read = files, read
 
     def estimate_inmemory_data_size(self) -> None:
         return None
 
     def get_read_tasks(self, parallelism: int, *_: Any, **__: Any) -> list[ray.data.ReadTask]:
         unknown = BlockMetadata(num_rows=None, size_bytes=None, input_files=None, exec_stats=None)
-        return [ray.data.ReadTask(partial(read_file, file, self.columns), unknown) for file in self.files]
+        return [ray.data.ReadTask(partial(self.read, file), unknown) for file in self.files]
 
 
 def parquet_files(folder: Path) -> list[Path]:
@@ -48,11 +49,7 @@ def read_file(file: Path, columns: Sequence[str] | None) -> Iterator[pa.Table]:
 
 def read(folder: Path, columns: Sequence[str] | None = None, cpus: float = 1) -> ray.data.Dataset:
     """The folder's rows, lazily. Each task that reads them reserves `cpus`."""
-    files = parquet_files(folder)
-    rows: ray.data.Dataset = ray.data.read_datasource(
-        ParquetFiles(files, columns), override_num_blocks=len(files), num_cpus=cpus
-    )
-    return rows
+    return _each(parquet_files(folder), partial(read_file, columns=columns), cpus)
 
 
 def columns_with(folder: Path, features: Collection[str]) -> list[str]:
@@ -68,28 +65,57 @@ def count_rows(folder: Path) -> int:
 def map_parquet(
     source: Path, columns: Sequence[str] | None, function: BatchFunction, target: Path, gpus: int = 0
 ) -> int:
-    """Writes `function` of each batch of `source` to the new folder `target`, and returns the row count.
+    """Writes `function` of each batch of `source` to the new folder `target`, and returns the row count."""
+    mapped = _mapped(read(source, columns), lambda batch: [function(batch)], gpus, gpu_rows=2**20)
+    return _write(mapped, target, count_rows(source))
 
-    It runs as tasks on every CPU, or as an actor on each of `gpus`.
-    """
+
+def map_files(
+    files: Sequence[Path], function: FileFunction, target: Path, expected: int, gpus: int = 0
+) -> int:
+    """The same for a function that does its own reading, and so can keep a user's rows together."""
+
+    def of_names(batch: pa.Table) -> Iterator[pa.Table]:
+        for name in batch["file"].to_pylist():
+            yield from function(Path(name))
+
+    return _write(_mapped(names(files), of_names, gpus, gpu_rows=1), target, expected)
+
+
+def names(files: Sequence[Path]) -> ray.data.Dataset:
+    """A batch for each file, with its path in the column `file`."""
+    return _each(files, lambda file: [pa.table({"file": [str(file)]})])
+
+
+def _each(files: Sequence[Path], function: FileFunction, cpus: float = 1) -> ray.data.Dataset:
+    rows: ray.data.Dataset = ray.data.read_datasource(
+        FileTasks(files, function), override_num_blocks=len(files), num_cpus=cpus
+    )
+    return rows
+
+
+def _mapped(
+    batches: ray.data.Dataset, function: Callable[[pa.Table], Iterable[pa.Table]], gpus: int, gpu_rows: int
+) -> ray.data.Dataset:
+    """Runs as tasks on every CPU, or as an actor on each of `gpus`."""
+
+    def on_cpu(batch: pa.Table) -> Iterator[pa.Table]:
+        yield from function(batch)
 
     class OnGpu:
-        def __call__(self, batch: pa.Table) -> pa.Table:
-            return function(batch)
+        def __call__(self, batch: pa.Table) -> Iterator[pa.Table]:
+            yield from function(batch)
 
-    batches = read(source, columns)
-    if gpus:
-        pool = ray.data.ActorPoolStrategy(size=gpus)
-        mapped = batches.map_batches(
-            OnGpu, batch_format="pyarrow", batch_size=2**20, num_gpus=1, compute=pool
-        )
-    else:
-        mapped = batches.map_batches(function, batch_format="pyarrow", batch_size=None)
-    mapped.write_parquet(str(target), use_dictionary=False)  # slow, and scores rarely repeat
+    if not gpus:
+        return batches.map_batches(on_cpu, batch_format="pyarrow", batch_size=None)
+    pool = ray.data.ActorPoolStrategy(size=gpus)
+    return batches.map_batches(OnGpu, batch_format="pyarrow", batch_size=gpu_rows, num_gpus=1, compute=pool)
 
-    expected, written = count_rows(source), count_rows(target)
-    if written != expected:
-        raise DiscoError(f"{target} holds {written:,} rows for the {expected:,} of {source}.")
+
+def _write(rows: ray.data.Dataset, target: Path, expected: int) -> int:
+    rows.write_parquet(str(target), use_dictionary=False)  # slow, and scores rarely repeat
+    if (written := count_rows(target)) != expected:
+        raise DiscoError(f"{target} holds {written:,} rows, where {expected:,} were expected.")
     return written
 
 

@@ -1,5 +1,6 @@
 """Streams the held-out exposures through the challenger and the champion, on Ray Data."""
 
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +15,8 @@ from disco.evaluation.assessment import Sums
 from disco.evaluation.evaluator import Evaluator, merge
 from disco.evaluation.records import Evaluation
 from disco.model.api import DiscoModel
-from disco.model.published import next_outcome_forecasts
-from disco_pipelines.distributed import batches
+from disco.model.published import forecasts_from_past
+from disco_pipelines.distributed import batches, buckets
 
 SAMPLE_ROWS = 20_000
 
@@ -39,16 +40,18 @@ def evaluate(
         champion,
         budget=config.budget.affordable() if config.budget else None,
         sample=_sample(prepared, needed),
-        forecast=next_outcome_forecasts,
+        forecast=forecasts_from_past,
         same_split=same_split,
         same_outcome=same_outcome,
         tonight=tonight,
     )
 
     def summarise(batch: pa.Table) -> Sums:
-        return evaluator.summarise(batch.filter(batch[columns.HOLDOUT]))
+        files, held_out = map(Path, batch["file"].to_pylist()), pc.field(columns.HOLDOUT)
+        rows = (buckets.read_bucket(exposures, file, needed, held_out) for file in files)
+        return reduce(merge, map(evaluator.summarise, rows))
 
-    return evaluator.conclude(batches.fold(batches.read(exposures, needed), summarise, merge))
+    return evaluator.conclude(batches.fold(batches.names(buckets.first_files(exposures)), summarise, merge))
 
 
 def _sample(prepared: ds.Dataset, needed: list[str]) -> pa.Table:

@@ -1,23 +1,30 @@
 """Streams the prepared tables through a model into `scores` and `counterfactuals`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.dataset as ds
 import ray
 
 from disco.config.runtime import Device
 from disco.data import columns
 from disco.errors import DiscoError
 from disco.model.api import DiscoModel
-from disco.model.published import counterfactual_columns, score_columns
-from disco_pipelines.distributed import batches
+from disco.model.published import counterfactual_columns, nightly_columns
+from disco_pipelines.distributed import batches, buckets
 from disco_pipelines.distributed.scoring_device import gpus_for
+
+
+class Pasts(NamedTuple):
+    exposures: Path  # in the same buckets as the population
+    today: float
 
 
 @dataclass(frozen=True)
@@ -29,25 +36,46 @@ class Scorer:
     as_of: date
     with_eligibility: bool = False
 
-    def write_scores(self, population: Path, target: Path, device: Device = "auto") -> int:
-        needed = [columns.USER_ID, columns.ELIGIBLE, *load_model(self.model).used_features]
+    def write_scores(
+        self, population: Path, target: Path, device: Device = "auto", pasts: Pasts | None = None
+    ) -> int:
+        model = load_model(self.model)
+        needed = [columns.USER_ID, columns.ELIGIBLE, *model.used_features]
         gpus = gpus_for(self.scores, population, device)
-        return batches.map_parquet(population, needed, self.scores, target, gpus)
+        if pasts is None or model.findings.history != "learned":
+            return batches.map_parquet(population, needed, self.scores, target, gpus)
+        logged = [name for name in self._logged(pasts.exposures) if name != columns.USER_ID]
 
-    def write_counterfactuals(self, latest: Path, target: Path, device: Device = "auto") -> int:
-        needed = batches.columns_with(latest, load_model(self.model).used_features)
-        gpus = gpus_for(self.counterfactuals, latest, device)
-        return batches.map_parquet(latest, needed, self.counterfactuals, target, gpus)
+        def with_pasts(file: Path) -> Iterator[pa.Table]:
+            log = buckets.read_bucket(pasts.exposures, file, logged)
+            for users in batches.read_file(file, [*needed, columns.USER_HASH]):
+                own = pc.is_in(log[columns.USER_HASH], users[columns.USER_HASH].combine_chunks())
+                yield self.scores(users, log.filter(own), pasts.today)
 
-    def scores(self, users: pa.Table) -> pa.Table:
-        scores = score_columns(self._worker_model(), users)
+        files = batches.parquet_files(population)
+        return batches.map_files(files, with_pasts, target, batches.count_rows(population), gpus)
+
+    def write_counterfactuals(self, exposures: Path, target: Path, device: Device = "auto") -> int:
+        latest, needed = pc.field(columns.LATEST), self._logged(exposures)
+        wanted = None if load_model(self.model).findings.history == "learned" else latest
+
+        def of_bucket(file: Path) -> Iterator[pa.Table]:
+            yield self.counterfactuals(buckets.read_bucket(exposures, file, needed, wanted))
+
+        expected = ds.dataset([str(file) for file in batches.parquet_files(exposures)]).count_rows(latest)
+        gpus = gpus_for(self.counterfactuals, exposures, device)
+        return batches.map_files(buckets.first_files(exposures), of_bucket, target, expected, gpus)
+
+    def scores(self, users: pa.Table, exposures: pa.Table | None = None, today: float = 0) -> pa.Table:
+        scores = nightly_columns(self._worker_model(), users, exposures, today)
         if not all(np.isfinite(values).all() for values in scores.values()):
             raise DiscoError(f"Model version {self.version} gives scores that are not finite.")
         eligible = {"eligible": users[columns.ELIGIBLE]} if self.with_eligibility else {}
         return self.published(users, scores | eligible)
 
     def counterfactuals(self, exposures: pa.Table) -> pa.Table:
-        return self.published(exposures, counterfactual_columns(self._worker_model(), exposures))
+        answers = counterfactual_columns(self._worker_model(), exposures)
+        return self.published(exposures.select([columns.USER_ID]).filter(exposures[columns.LATEST]), answers)
 
     def published(self, rows: pa.Table, values: Mapping[str, Any]) -> pa.Table:
         return pa.table(
@@ -58,6 +86,9 @@ class Scorer:
                 **values,
             }
         )
+
+    def _logged(self, exposures: Path) -> list[str]:
+        return batches.columns_with(exposures, load_model(self.model).used_features)
 
     def _worker_model(self) -> DiscoModel:
         return load_model(self.model, "cuda" if ray.get_gpu_ids() else "cpu")

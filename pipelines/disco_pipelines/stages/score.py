@@ -9,22 +9,30 @@ from disco_pipelines.night.scoring_model import usable_model
 
 def run(night: Night) -> Scoring:
     model, users, device = usable_model(night), night.config.users, night.config.score.device
-    population, latest = night.prepared / "population", night.prepared / "latest"
+    population, exposures = night.prepared / "population", night.prepared / "exposures"
 
     def work(folder: Path, line: Line) -> Scoring:
         from disco_pipelines.distributed.batches import parquet_files
-        from disco_pipelines.distributed.scoring_job import Scorer
+        from disco_pipelines.distributed.scoring_job import Pasts, Scorer
 
         night.start_ray()
-        files = len(parquet_files(population)) + len(parquet_files(latest))  # one is written for each
+        files = len(parquet_files(population)) + len(
+            parquet_files(exposures)
+        )  # about one is written for each
         line.fraction = lambda: len(list(folder.glob("*/*.parquet"))) / files
         scorer = Scorer(night.saved_model(model), model.number, night.as_of, bool(users and users.eligible))
-        rows = {"scores": scorer.write_scores(population, folder / "scores", device)}
+        prepared = night.preparation
+        pasts = (
+            Pasts(exposures, prepared.today) if prepared.repeats and not night.gate.training_faults else None
+        )
+        rows = {"scores": scorer.write_scores(population, folder / "scores", device, pasts)}
         line.result = f"{rows['scores']:,} users, by version {model.number}"
         if night.gate.training_faults:
             warning = "There are no counterfactuals, because the exposures were refused."
+            if night.load_model(model).findings.history == "learned":
+                warning += " For the same reason, personal scores come from the features alone."
             return Scoring(rows=rows, warnings=(warning,))
-        rows["counterfactuals"] = scorer.write_counterfactuals(latest, folder / "counterfactuals", device)
+        rows["counterfactuals"] = scorer.write_counterfactuals(exposures, folder / "counterfactuals", device)
         return Scoring(rows=rows, warnings=())
 
     return night.cached("score", Scoring, work, model.source)
