@@ -1,14 +1,18 @@
 """The sections that say how scores become decisions."""
 
 from collections.abc import Collection, Iterator, Sequence
+from difflib import get_close_matches
 from typing import Self
 
 from pydantic import Field, NonNegativeFloat, model_validator
 
 from disco.config.section import Section
 from disco.config.tables import CONTROL, Exposures
+from disco.data.columns import suffixes
 from disco.data.labels import label_of
 from disco.errors import ConfigError
+
+SIMILAR = 0.8  # by difflib's ratio: one letter in five may differ
 
 
 class Budget(Section):
@@ -17,6 +21,7 @@ class Budget(Section):
     paid_on_outcome: tuple[str, ...] = ()  # offers that cost nothing unless the outcome occurs
     withdrawn: tuple[str, ...] = ()  # offers in the logs that are no longer given
     explore: float = Field(default=0.05, ge=0, le=1)
+    cooldown_days: float | None = Field(default=None, ge=0, le=36_500)  # by default the outcome window
 
     @model_validator(mode="after")
     def _lists_agree_with_costs(self) -> Self:
@@ -30,24 +35,37 @@ class Budget(Section):
         """What the rest of the config shows to be wrong, without the data. `offers` are those of [offers]."""
         control = CONTROL if offers else label_of(exposures.control_label)
         binary_outcome = exposures.events is None or exposures.events.measure == "any"
-        return self._faults((control, *(offers or self.cost.keys() - {control})), binary_outcome)
+        if self.cooldown_days and not exposures.user_id:
+            yield "budget.cooldown_days needs exposures.user_id, to know a user again."
+        if offers and (
+            unknown := [label for label in self.cost if label not in (control, *offers, *self.withdrawn)]
+        ):
+            yield f"budget.cost names {unknown}, but the offers are {list(offers)}."
+        yield from self._faults(control, self.unpriced(offers or ()), binary_outcome)
 
-    def check(self, arms: Sequence[str], *, binary_outcome: bool, uncompared: Collection[str] = ()) -> None:
+    def check(self, arms: Sequence[str], *, binary_outcome: bool, running: bool = False) -> None:
         """Refuses a budget that does not fit the data, whose `arms` start with the control.
 
-        `uncompared` arms are in the logs, but cannot be scored. They may have a cost, and need none.
+        A cost may name an offer that has no data yet. Once the nights are `running`, an offer that loses its
+        cost is withdrawn, unless a new name looks like a misspelling of it.
         """
-        arms = (*arms, *(arm for arm in uncompared if arm in self.cost))
-        if faults := list(self._faults(arms, binary_outcome)):
+        control, *offers = arms
+        new = [label for label in self.cost if label not in (*arms, *self.withdrawn)]
+        unpriced = self.unpriced(offers)
+        misspelt = [label for label in new if get_close_matches(label, unpriced, cutoff=SIMILAR)]
+        misspelt += [label for label in new if label not in misspelt and _same_column(label, arms)]
+        faults = [f"budget.cost names {misspelt}, but the offers are {offers}."] if misspelt else []
+        faults += self._faults(control, [] if running and not misspelt else unpriced, binary_outcome)
+        if faults:
             raise ConfigError("\n".join(faults))
 
-    def _faults(self, arms: Sequence[str], binary_outcome: bool) -> Iterator[str]:
-        control, *offers = arms
+    def unpriced(self, offers: Collection[str]) -> list[str]:
+        return [offer for offer in offers if offer not in (*self.cost, *self.withdrawn)]
+
+    def _faults(self, control: str, unpriced: Sequence[str], binary_outcome: bool) -> Iterator[str]:
         if self.cost.get(control):
             yield f"budget.cost: the control, {control!r}, cannot have a cost."
-        if unknown := [label for label in self.cost if label not in (*arms, *self.withdrawn)]:
-            yield f"budget.cost names {unknown}, but the offers are {offers}."
-        if unpriced := [offer for offer in offers if offer not in (*self.cost, *self.withdrawn)]:
+        if unpriced:
             yield f"budget.cost has no cost for {unpriced}. Give one, or list the offer in budget.withdrawn."
         if self.paid_on_outcome and not binary_outcome:
             yield "budget.paid_on_outcome needs an outcome of 0 or 1. Give average costs instead."
@@ -57,6 +75,12 @@ class Budget(Section):
         offers = [offer for offer in self.cost if offer not in self.withdrawn]
         dear = [o for o in offers if self.cost[o] > self.total and o not in self.paid_on_outcome]
         return self if dear == offers else self.model_copy(update={"withdrawn": (*self.withdrawn, *dear)})
+
+
+def _same_column(label: str, arms: Sequence[str]) -> bool:
+    """Whether the label differs from one of the arms only in case and spacing."""
+    names = suffixes([*arms, label])
+    return names.pop(label) in names.values()
 
 
 class Promotion(Section):

@@ -14,10 +14,11 @@ from disco.config.gate import Gate
 from disco.config.model import ModelSettings
 from disco.config.runtime import Mlflow, Ray, Score, Spark, Train
 from disco.config.section import Section
-from disco.config.tables import Dose, Exposures, Source
+from disco.config.tables import CONTROL, Dose, Exposures, Source
 from disco.config.users import Users
 from disco.data import columns
 from disco.data.experiment_faults import random_setting_fault
+from disco.data.labels import label_of
 from disco.errors import ConfigError
 
 BLANK = "FILL IN"  # what `disco init` writes where it cannot tell
@@ -58,6 +59,22 @@ class Config(Section):
             label: tuple(map(float, dose if isinstance(dose, tuple) else [dose]))
             for label, dose in named.items()
         }
+
+    @property
+    def cooldown_days(self) -> float:
+        given = self.budget.cooldown_days if self.budget else None
+        return (self.exposures.outcome_window_days or 0) if given is None else given
+
+    @property
+    def named_offers(self) -> set[str]:
+        """Those that the budget prices or has withdrawn."""
+        return {*self.budget.cost, *self.budget.withdrawn} if self.budget else set()
+
+    @property
+    def control_spellings(self) -> tuple[str, str]:
+        """The control's label as given, and as read: a CSV's "False" or "0.0" is the arm "false" or "0"."""
+        given = CONTROL if self.offers else label_of(self.exposures.control_label)
+        return given, given.lower() if given.lower() in ("true", "false") else given.removesuffix(".0")
 
     @model_validator(mode="before")
     @classmethod

@@ -15,6 +15,7 @@ ALLOWABLE_CHECKS = (
     "event_ids",
     "event_span",
     "leak",
+    "overlap",
     "shrunk",
     "stale",
     "unknown_users",

@@ -20,12 +20,19 @@ class Reason(StrEnum):
     UNKNOWN_USER = "user not in the users table"
     NO_SNAPSHOT = "no snapshot before the exposure"
     UNCOVERED = "outcome window not covered by the events"
+    AFTER_OFFER = "within the window of an earlier offer"
+    BEFORE_OFFER = "another offer came within its window"
     CERTAIN = "chosen for certain (propensity 1)"
 
     @classmethod
     def untimely(cls) -> tuple["Reason", ...]:
         """Rows that play no part tonight, so that a fault in them is none yet."""
         return cls.LATER, cls.OLD, cls.UNFINISHED
+
+    @classmethod
+    def overlapping(cls) -> tuple["Reason", ...]:
+        """Rows whose outcome is partly that of another offer to the same user."""
+        return cls.AFTER_OFFER, cls.BEFORE_OFFER
 
 
 class LeftOut(BaseModel, frozen=True):
@@ -74,6 +81,8 @@ class Preparation(BaseModel, frozen=True):
     population_rows: int
     left_out: tuple[LeftOut, ...]
     uncompared_arms: tuple[str, ...] = ()  # never given by chance, or never beside the control: not scored
+    small_arms: dict[str, int] = {}  # those of them that have too few training rows, and how many
+    lists: tuple[str, ...] = ()  # the names of the earlier lists that were read
     dated_users: DatedUsers | None = None
     events: EventSummary | None = None
 

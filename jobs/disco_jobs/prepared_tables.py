@@ -4,6 +4,7 @@ A faulty row is carried through and not dropped, so that the gate can report eve
 """
 
 import math
+from collections.abc import Sequence
 from datetime import date
 from functools import partial
 from pathlib import Path
@@ -12,9 +13,10 @@ from pyspark.sql import DataFrame, SparkSession
 
 from disco.config import Config
 from disco.data import columns
+from disco.data.lists import PublishedList
 from disco.data.preparation import LeftOut, Preparation, Reason
 from disco.data.spark_text import path_to_read, path_to_write, quoted
-from disco_jobs.joins import exposure_tables, timeline
+from disco_jobs.joins import earlier_lists, exposure_tables, timeline
 from disco_jobs.joins.events import count_unused_events, summarise_events
 from disco_jobs.joins.population import users_tonight
 from disco_jobs.profiling import count_rows, describe_training
@@ -26,7 +28,9 @@ CELLS_PER_FILE = 10_000_000
 MAX_ROWS_PER_FILE = 500_000
 
 
-def prepare(spark: SparkSession, config: Config, as_of: date, folder: Path) -> Preparation:
+def prepare(
+    spark: SparkSession, config: Config, as_of: date, folder: Path, lists: Sequence[PublishedList] = ()
+) -> Preparation:
     """Writes the prepared tables as they would have been at 00:00 UTC on `as_of`."""
     refuse_undated_features(config)
     with plain_read_errors():
@@ -52,7 +56,13 @@ def prepare(spark: SparkSession, config: Config, as_of: date, folder: Path) -> P
         else:
             population = inputs.users
         kept = [columns.USER_ID, columns.USER_HASH, columns.ELIGIBLE, columns.UNREADABLE]
-        population = _save(population.select(*kept, *map(quoted, config.features)), folder / "population")
+        population = population.select(*kept, *map(quoted, config.features))
+        listed = earlier_lists.read_lists(spark, lists, as_of)
+        has_dates = inputs.last_day is None
+        population = earlier_lists.with_days_since(population, logged, listed, config, today, has_dates)
+        population = _save(population, folder / "population")
+        if listed:
+            _save(earlier_lists.sent(listed, logged, config, today), folder / "sent")
 
     files = math.ceil((counts.training + counts.holdout + 1) * (len(config.features) + 10) / CELLS_PER_FILE)
     exposures = _save(exposure_tables.usable(logged, config, files), folder / "exposures")
@@ -75,6 +85,8 @@ def prepare(spark: SparkSession, config: Config, as_of: date, folder: Path) -> P
         population_rows=population.count(),
         left_out=tuple(LeftOut(table=t, reason=why, rows=n) for (t, why), n in left_out.items() if n),
         uncompared_arms=counts.uncompared_arms,
+        small_arms=counts.small_arms,
+        lists=tuple(each.name for each in lists),
         dated_users=dated,
         events=summary,
     )

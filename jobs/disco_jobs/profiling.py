@@ -10,7 +10,6 @@ from pyspark.sql import functions as F
 from disco.config import Config
 from disco.data import columns, periods
 from disco.data.drift import follows_calendar
-from disco.data.labels import label_of
 from disco.data.periods import Period, uncompared_offers
 from disco.data.preparation import Reason
 from disco.data.profile import (
@@ -34,6 +33,7 @@ class Counts:
     by_rule: int  # the training and holdout rows that are marked as not random
     arms: dict[str, int]  # random training rows, the control first
     uncompared_arms: tuple[str, ...]  # never given by chance, or never beside the control
+    small_arms: dict[str, int]  # those of them that have too few training rows
     periods: tuple[Period, ...]
 
 
@@ -69,14 +69,16 @@ def count_rows(logged: DataFrame, config: Config) -> Counts:
         if config.exposures.time
         else ()
     )
-    # A tiny arm may be a typing error, so it stays for the gate to refuse, as does a log with no comparison.
     alone = {offer for offer in uncompared_offers(found, order) if drawn[offer] >= MIN_ROWS_PER_ARM}
     alone |= {offer for offer in order[1:] if not drawn[offer] and arms[offer] >= MIN_ROWS_PER_ARM}
-    if not config.offers and len({*order} - alone) > 1:
-        order = [label for label in order if label not in alone]
+    small = {offer for offer in order[1:] if drawn[offer] < MIN_ROWS_PER_ARM} - alone
+    # A log with no comparison at all keeps its arms, for the gate to refuse.
+    if not config.offers and len({*order} - alone - small) > 1:
+        order = [label for label in order if label not in alone | small]
     uncompared = tuple(label for label in labels if label not in order)
     arm_rows = {label: drawn[label] for label in order}
-    return Counts(left_out, holdout, arms.total(), by_rule, arm_rows, uncompared, found)
+    small_arms = {label: drawn[label] for label in uncompared if label in small}
+    return Counts(left_out, holdout, arms.total(), by_rule, arm_rows, uncompared, small_arms, found)
 
 
 def _find_periods(exposures: DataFrame, config: Config) -> tuple[Period, ...]:
@@ -137,7 +139,5 @@ def describe_training(
 
 
 def _control(config: Config, labels: list[str]) -> str:
-    """The config may spell the control as the CSV does, "False" or "0.0", where the arm is "false" or "0"."""
-    given = label_of(config.exposures.control_label)
-    as_read = given.lower() if given.lower() in ("true", "false") else given.removesuffix(".0")
+    given, as_read = config.control_spellings
     return as_read if given not in labels and as_read in labels else given

@@ -24,6 +24,7 @@ from disco_validation.checks import (
     experiment_design,
     feature_drift,
     leaks_and_balance,
+    overlapping_windows,
     row_suites,
     tonights_users,
 )
@@ -67,7 +68,9 @@ def _all_checks(
         sample = _exposure_sample(exposures, preparation.exposure_rows, config)
         yield from experiment_design.check_treatment(preparation, profile, config)
         if propensity and not config.offers:
-            yield arm_shares.check_arm_shares(exposures, propensity, profile.treatment.periods)
+            scored = exposures.filter(~F.col(columns.ARM).isin(*preparation.small_arms))
+            yield arm_shares.check_arm_shares(scored, propensity, profile.treatment.periods)
+        yield from overlapping_windows.check_overlap(finished, preparation)
         yield experiment_design.check_outcome(profile)
         yield from experiment_design.check_levels(exposures, preparation)
         if profile.treatment.assignment == "random":

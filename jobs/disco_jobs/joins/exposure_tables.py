@@ -12,6 +12,7 @@ from disco.data.preparation import EventSummary, Reason
 from disco.data.spark_text import quoted
 from disco_jobs.joins import timeline
 from disco_jobs.joins.events import meets_hole
+from disco_jobs.joins.overlaps import overlapping
 from disco_jobs.reading.input_tables import KEY, Inputs
 from disco_jobs.reading.row_ids import content_hash
 
@@ -55,6 +56,7 @@ def logged(
         reasons[Reason.NO_SNAPSHOT] = ~F.col(timeline.HAS_SNAPSHOT)
     if summary and section.events and not section.events.complete:
         reasons[Reason.UNCOVERED] = meets_hole(summary.holes, window)
+    reasons |= overlapping(config, today)
     reasons[Reason.CERTAIN] = F.col(columns.PROPENSITY) == 1
     return rows.withColumns(
         {

@@ -38,12 +38,17 @@ def joined_by_pandas(exposures, snapshots):
     rows = pd.merge_asof(
         exposures.sort_values("at"), snapshots, on="at", by="user_id", allow_exact_matches=False
     )
+    offers = rows[(rows.coupon != "none") & (rows["at"] <= TONIGHT)]
+    gaps = [offers["at"][offers.user_id == row.user_id] - row.at for row in rows.itertuples()]
+    near = pd.Timedelta(0), WEEK - pd.Timedelta(hours=17)
     reasons = {
         Reason.LATER: rows["at"] > TONIGHT,
         Reason.OLD: rows["at"] < TONIGHT - pd.Timedelta(days=50),
         Reason.UNFINISHED: rows["at"] + WEEK > TONIGHT,
         Reason.UNKNOWN_USER: ~rows.user_id.isin(snapshots.user_id),
         Reason.NO_SNAPSHOT: rows.found.isna(),
+        Reason.AFTER_OFFER: np.array([(-gap).between(*near, "neither").any() for gap in gaps]),
+        Reason.BEFORE_OFFER: np.array([gap.between(*near, "neither").any() for gap in gaps]),
         Reason.CERTAIN: rows.p == 1,
     }
     rows["reason"] = np.select(list(reasons.values()), list(map(str, reasons)), "")
@@ -147,7 +152,8 @@ def test_the_outcome_comes_from_the_events_within_the_window(night, keys, measur
         measure(orders.amount[(orders.user_id == user) & orders["at"].between(at, at + WEEK, "left")])
         for user, at in zip(finished.user_id, finished["at"], strict=True)
     ]
-    assert prepared.by_user("exposures").outcome.tolist() == expected
+    logged = prepared.table("logged").sort_values(["user_id", "time"])
+    assert logged.outcome[~logged.left_out.isin(Reason.untimely())].tolist() == expected
     assert prepared.left_out["events", "no user id"] == 4
     assert prepared.failed == set()
 

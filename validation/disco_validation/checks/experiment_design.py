@@ -53,7 +53,13 @@ def check_treatment(preparation: Preparation, profile: Profile, config: Config) 
 def _check_arms(preparation: Preparation, profile: Profile, config: Config) -> Iterator[Check]:
     column, arms = config.exposures.treatment_columns[0], preparation.arm_rows
     mixed = profile.treatment.assignment == "mixed"
-    if left_out := ", ".join(map(repr, preparation.uncompared_arms)):
+    small, new = preparation.small_arms, preparation.small_arms.keys() & config.named_offers
+    if new:
+        notice = f"too few rows to score yet: {', '.join(map(repr, sorted(new)))}."
+        yield verdict("new_offers", "", notice, stops=None)
+    # A tiny arm that the budget does not name may be a typing error.
+    arms = arms | {arm: rows for arm, rows in small.items() if arm not in new}
+    if left_out := ", ".join(repr(arm) for arm in preparation.uncompared_arms if arm not in small):
         certain = "by rule" if mixed else "with propensity 1"
         notice = f"left out, as given only {certain} or never beside the control: {left_out}."
         yield verdict("compared", "", notice, stops=None)
@@ -91,7 +97,7 @@ def _check_doses(preparation: Preparation, profile: Profile) -> Iterator[Check]:
 def check_join(finished: DataFrame, preparation: Preparation, config: Config) -> Check:
     left_out = {e.reason: e.rows for e in preparation.left_out if e.table == "exposures"}
     unknown = left_out.get(Reason.UNKNOWN_USER, 0)
-    later_reasons = Reason.NO_SNAPSHOT, Reason.UNCOVERED, Reason.CERTAIN
+    later_reasons = Reason.NO_SNAPSHOT, Reason.UNCOVERED, *Reason.overlapping(), Reason.CERTAIN
     joined = preparation.exposure_rows + sum(left_out.get(why, 0) for why in later_reasons)
     fault = None
     if unknown > MAX_UNKNOWN_USERS * (unknown + joined):
