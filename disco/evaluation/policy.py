@@ -97,6 +97,7 @@ class PolicyAssessor:
             best_offer_gain=measured[best],
             best_offer_helps=bool(measured[best].low > 0 and measured[best].value > bonferroni_margin),
             full_spend=full_spend,
+            predicted=tuple(np.interp(spends, [0, *gains.size[0].cumsum()], [0, *gains.predicted.cumsum()])),
         )
 
     def _steps(self, predicted: np.ndarray, allowed: np.ndarray) -> Steps:

@@ -55,6 +55,7 @@ class Policy(Record):
     best_offer_gain: Estimate
     best_offer_helps: bool  # measurably, allowing for its being the best of several
     full_spend: float  # past this, the model sees nothing more to buy
+    predicted: tuple[float, ...] = ()  # the model's own figure for each point of `targeted`
 
 
 class Segment(Record):

@@ -13,6 +13,7 @@ import ray
 
 from disco.config.runtime import Device
 from disco.data import columns
+from disco.data.lists import PUBLISHED_AS
 from disco.errors import DiscoError
 from disco.model.api import DiscoModel
 from disco.model.published import counterfactual_columns, score_columns
@@ -31,6 +32,7 @@ class Scorer:
 
     def write_scores(self, population: Path, target: Path, device: Device = "auto") -> int:
         needed = [columns.USER_ID, columns.ELIGIBLE, *load_model(self.model).used_features]
+        needed += [name for name in batches.columns_with(population, ()) if name in PUBLISHED_AS]
         gpus = gpus_for(self.scores, population, device)
         return batches.map_parquet(population, needed, self.scores, target, gpus)
 
@@ -44,7 +46,8 @@ class Scorer:
         if not all(np.isfinite(values).all() for values in scores.values()):
             raise DiscoError(f"Model version {self.version} gives scores that are not finite.")
         eligible = {"eligible": users[columns.ELIGIBLE]} if self.with_eligibility else {}
-        return self.published(users, scores | eligible)
+        days_since = {new: users[name] for name, new in PUBLISHED_AS.items() if name in users.column_names}
+        return self.published(users, scores | eligible | days_since)
 
     def counterfactuals(self, exposures: pa.Table) -> pa.Table:
         return self.published(exposures, counterfactual_columns(self._worker_model(), exposures))

@@ -27,4 +27,4 @@ def run(night: Night) -> Scoring:
         rows["counterfactuals"] = scorer.write_counterfactuals(latest, folder / "counterfactuals", device)
         return Scoring(rows=rows, warnings=())
 
-    return night.cached("score", Scoring, work, model.source)
+    return night.cached("score", Scoring, work, model.source, night.preparation.lists)
