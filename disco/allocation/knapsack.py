@@ -7,6 +7,9 @@ round takes the steps below a cutoff. Each pass adds up costs by the keys' leadi
 A round ends at a step that does not fit. The next round spends what is left: it starts from the arms given so
 far and leaves out those now too dear, so that it finds the cheaper offers that the first hulls skipped.
 
+A step is ranked by its offer's gain and cost, but charged what the user's draws make it cost: nothing if they
+are held back, and the random arm's cost if they explore.
+
 Money is counted in whole units, with costs rounded up, so sums are exact in any order and never overspend.
 """
 
@@ -16,9 +19,9 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-import pandas as pd
 
 from disco.allocation.convex_hull import PriceList, Steps, hull_steps
+from disco.allocation.exploration import UNLISTED_SPEND, Draws, Exploration
 from disco.errors import DiscoError
 
 USER_BITS, LEVEL_BITS = 36, 7
@@ -33,7 +36,7 @@ class Candidates:
     """A batch of users. Columns follow the price list's arms."""
 
     user_hash: np.ndarray  # uint64
-    eligible: np.ndarray
+    free: np.ndarray  # eligible, and not waiting for a cooldown or a window
     gains: np.ndarray
     costs: np.ndarray
     comparable: np.ndarray  # false for an offer that the user may get only by exploration
@@ -68,8 +71,8 @@ class PassTotals:
     """What one pass finds, in units of money."""
 
     steps: Histogram
-    exploration: int  # what the explored users' draws cost
-    every_arm: int  # what giving every explorable arm to every eligible user would cost
+    exploration: int  # what the draws cost that are given whoever is listed
+    every_draw: int  # what a random arm for every free user would cost, on average
     broken: int  # users whose scores are not finite
 
     def __add__(self, other: "PassTotals") -> "PassTotals":
@@ -88,15 +91,9 @@ class Plan:
     """With no rounds, nobody gets an offer beyond exploration."""
 
     price_list: PriceList
-    explore: float
-    salt: int  # a new one explores other users
+    exploration: Exploration
     total: float
     rounds: tuple[Round, ...] = ()
-
-    @property
-    def explorable(self) -> np.ndarray:
-        """The arms that may be drawn. A draw that cannot be paid for has no true probability."""
-        return np.flatnonzero(self.price_list.prices <= self.total)
 
     @property
     def unit(self) -> float:
@@ -107,32 +104,25 @@ class Plan:
         """Looks at the undecided steps of the last round."""
         if broken := np.count_nonzero(~np.isfinite(users.gains + users.costs).all(axis=1)):
             return PassTotals(Histogram.of(*np.empty((2, 0), np.int64)), 0, 0, int(broken))
-        explored, drawn = self._draw(users)
-        units, (*settled, last) = self._units(users), self.rounds
+        draws, units, (*settled, last) = self.draw(users), self._units(users), self.rounds
         steps, keys = _keyed_steps(users, units, _choose(users, units, settled), last.limit)
-        undecided = (
-            (users.eligible & ~explored)[steps.user] & (last.cutoff <= keys) & (keys <= last.undecided_until)
+        before, after = (
+            units[steps.user, draws.given(arm, steps.user)] for arm in (steps.source, steps.target)
         )
+        undecided = users.free[steps.user] & (last.cutoff <= keys) & (keys <= last.undecided_until)
         return PassTotals(
-            steps=Histogram.of(keys[undecided], steps.cost[undecided]),
-            exploration=int(units[explored, drawn[explored]].sum()),
-            every_arm=int(units[users.eligible][:, self.explorable].sum()),
+            steps=Histogram.of(keys[undecided], (after - before)[undecided]),
+            exploration=int(units[draws.if_unlisted, draws.arm[draws.if_unlisted]].sum()),
+            every_draw=int((units[users.free] * self.exploration.chances).astype(np.int64).sum()),
             broken=0,
         )
 
-    def assign(self, users: Candidates) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each user's arm, their overall probability of getting it, and whether it was drawn at random."""
-        explored, drawn = self._draw(users)
-        chosen = _choose(users, self._units(users), self.rounds)
-        arm = np.where(explored, drawn, chosen)
-        by_draw = self.explore / len(self.explorable) * np.isin(arm, self.explorable)
-        propensity = (1 - self.explore) * (arm == chosen) + by_draw
-        return arm, np.where(users.eligible, propensity, 1.0), explored
+    def choose(self, users: Candidates) -> np.ndarray:
+        """The policy's arm for each user, which their draws may overrule."""
+        return _choose(users, self._units(users), self.rounds)
 
-    def _draw(self, users: Candidates) -> tuple[np.ndarray, np.ndarray]:
-        first = pd.util.hash_array(users.user_hash ^ np.uint64(self.salt))
-        drawn = self.explorable[(pd.util.hash_array(first) % len(self.explorable)).astype(np.intp)]
-        return users.eligible & ((first >> 11) / 2**53 < self.explore), drawn
+    def draw(self, users: Candidates) -> Draws:
+        return self.exploration.draw(users.user_hash, users.free)
 
     def _units(self, users: Candidates) -> np.ndarray:
         return np.asarray(np.ceil(users.costs / self.unit), np.int64)
@@ -143,7 +133,7 @@ def _choose(users: Candidates, units: np.ndarray, rounds: Sequence[Round]) -> np
     arm = np.zeros(len(units), np.intp)
     for each in rounds:
         steps, keys = _keyed_steps(users, units, arm, each.limit)
-        taken = np.flatnonzero(users.eligible[steps.user] & (keys < each.cutoff))
+        taken = np.flatnonzero(users.free[steps.user] & (keys < each.cutoff))
         last = np.full(len(arm), -1)
         np.maximum.at(last, steps.user[taken], taken)
         arm = np.where(last < 0, arm, np.append(steps.target, 0)[last])
@@ -164,13 +154,17 @@ def _keyed_steps(
 
 def solve(plan: Plan, scan: Callable[[Plan], PassTotals], *, explore_only: bool = False) -> Plan:
     """Settles the plan's rounds. `scan` makes one pass: it adds up `Plan.scan` over all batches."""
-    budget, choices = int(min(plan.total / plan.unit, LAST_KEY)), len(plan.explorable)
-    plan = replace(plan, explore=plan.explore if choices > 1 else 0, rounds=(Round(budget),))
+    budget = int(min(plan.total / plan.unit, LAST_KEY))
+    plan = replace(plan, rounds=(Round(budget),))
     found = scan(plan)
     if found.broken:
         raise DiscoError(f"The scores of {found.broken:,} users are not finite, so nothing was allocated.")
-    while (cost := max(found.exploration, plan.explore * found.every_arm / choices)) > budget:
-        plan = replace(plan, explore=plan.explore * budget / cost / 2)
+    # With nobody listed, the unlisted users get all of exploration's share.
+    allowance = budget * plan.exploration.unlisted_spend / (UNLISTED_SPEND if explore_only else 1)
+    rate = min(plan.exploration.unlisted, allowance / found.every_draw if found.every_draw else 1)
+    while rate < plan.exploration.unlisted or found.exploration > budget:
+        rate = rate if rate < plan.exploration.unlisted else rate / 2
+        plan = replace(plan, exploration=replace(plan.exploration, unlisted=rate))
         found = scan(plan)
     if explore_only:
         return replace(plan, rounds=())

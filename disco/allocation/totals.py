@@ -14,7 +14,13 @@ class Given(Record):
 class Allocation(Given):
     total: float  # the budget
     eligible: int
-    explore: float  # the share in force: less than the config's when the budget cannot pay for that
-    explored: Given
+    waiting: int = 0  # eligible users whose cooldown or outcome window is open
+    held_back: int = 0  # listed users who get the control, to measure the list by
+    following: float = 1  # the share of listed users who get the policy's offer without a draw
+    explored: Given  # the users who drew a random arm
     arms: dict[str, Given]  # the control first
-    unscored: tuple[str, ...]  # offers with a cost that the scoring model does not know
+    unscored: tuple[str, ...]  # offers that are not measured yet, and so are only explored
+
+    @property
+    def offers(self) -> int:
+        return sum(given.users for given in list(self.arms.values())[1:])

@@ -1,13 +1,16 @@
 """Whether a model's list is safe to send.
 
 Evidence against a model puts it on hold. The hold ends on evidence for it, or when it would give no offer.
-A measurement that is too small to tell changes nothing.
+A measurement that is too small to tell changes nothing. Evidence comes from the holdout and from the ledger.
 """
 
+from collections.abc import Sequence
 from datetime import date
 from typing import Literal, Self
 
+from disco.allocation.exploration import HOLD_BACK, UNLISTED_SPEND
 from disco.config.decisions import Budget
+from disco.evaluation.ledger import Entry, Pooled
 from disco.evaluation.records import Assessment, Curve, Evaluation
 from disco.metrics.estimate import Estimate, Record
 
@@ -21,6 +24,7 @@ class Hold(Record):
     since: date
     cause: Literal["harm", "failed checks"]
     reason: str
+    measured_by: Literal["holdout", "ledger"] = "holdout"
 
 
 class Safety(Record):
@@ -51,8 +55,10 @@ def review(
     """The rule. `gain` is the measured gain per user of the model's list, and `faults` its failed checks."""
     hold = safety.hold
     since = hold.since if hold else as_of
-    helps = gain.low > 0 and gain.value > CLEARING_STANDARD_ERRORS * gain.error
-    if gain.high < 0:
+    if hold and hold.measured_by == "ledger":
+        # The holdout is mostly older than the lists that did harm, so only later lists can show a gain.
+        hold = hold if gives_offers or as_of < safety.as_of else None
+    elif gain.high < 0:
         reason = (
             f"Its list did harm: measured on {as_of}, it gained {gain.value:+.3g} per user "
             f"(95% interval {gain.low:+.3g} to {gain.high:+.3g})."
@@ -60,7 +66,7 @@ def review(
         hold = Hold(since=since, cause="harm", reason=reason)
     elif faults and not safety.faults_accepted:
         hold = hold or Hold(since=since, cause="failed checks", reason=" ".join(faults))
-    elif (helps or not gives_offers) and as_of >= safety.as_of:
+    elif (_helps(gain) or not gives_offers) and as_of >= safety.as_of:
         hold = None
     return safety.model_copy(update={"as_of": max(as_of, safety.as_of), "hold": hold})
 
@@ -78,7 +84,7 @@ def review_holdout(
     cost = {
         offer: budget.cost[offer] for offer in scored if offer in budget.cost.keys() - {*budget.withdrawn}
     }
-    spend = spend_per_user(budget.model_copy(update={"cost": cost}), eligible)
+    spend = spend_per_user(budget, eligible)
     if policy and (gain := policy.targeted.at(spend)).known:
         # Evidence of harm outlasts a withdrawal: the offer may return on a night without a holdout.
         showed_harm = safety.gains and any(each.high < 0 for each in safety.gains.y)
@@ -93,6 +99,39 @@ def review_holdout(
     return review(safety, as_of, gain=Estimate(), faults=faults) if faults else safety
 
 
+def review_ledger(safety: Safety, as_of: date, ledger: Sequence[Entry]) -> Safety:
+    """Recent lists that did harm put whichever model scores on hold. Lists sent since then can clear it."""
+    hold = safety.hold
+    if harmful := _harmful(Pooled.of(ledger).recent):
+        gain = harmful.gain
+        reason = (
+            f"The {harmful.dates} did harm: measured against held-back users, the gain was "
+            f"{gain.value:+,.1f} (95% interval {gain.low:+,.1f} to {gain.high:+,.1f})."
+        )
+        hold = Hold(since=hold.since if hold else as_of, cause="harm", reason=reason, measured_by="ledger")
+    elif hold and hold.measured_by == "ledger" and as_of >= safety.as_of:
+        later = [each for each in ledger if each.as_of >= hold.since]
+        if any(_helps(Pooled.of(later[start:]).gain) for start in range(len(later))):
+            hold = None
+    return safety.model_copy(update={"hold": hold})
+
+
+def _harmful(recent: Pooled) -> Pooled | None:
+    """All of the recent lists, or on stronger evidence the last few, whose harm the others could hide."""
+    if recent.gain.high < 0:
+        return recent
+    last = (Pooled.of(recent.entries[start:]) for start in range(1, len(recent.entries)))
+    return next((each for each in last if each.gain.high < 0 and _beyond_chance(each.gain)), None)
+
+
+def _helps(gain: Estimate) -> bool:
+    return gain.low > 0 and _beyond_chance(gain)
+
+
+def _beyond_chance(gain: Estimate) -> bool:
+    return abs(gain.value) > CLEARING_STANDARD_ERRORS * gain.error
+
+
 def inherited(champion: Safety | None, evaluation: Evaluation, as_of: date) -> Safety:
     """What a challenger starts from. Otherwise, retraining on the same rows would end any hold."""
     hold, comparison = champion.hold if champion else None, evaluation.comparison
@@ -105,10 +144,6 @@ def inherited(champion: Safety | None, evaluation: Evaluation, as_of: date) -> S
 
 
 def spend_per_user(budget: Budget, eligible: int) -> float:
-    """What the budget leaves for each user who is not explored. Exploration that does not fit takes half."""
-    prices = [price for offer, price in budget.cost.items() if offer not in budget.withdrawn]
-    prices = [price for price in prices if price <= budget.total]
-    each, exploration = budget.total / max(eligible, 1), budget.explore * sum(prices) / (len(prices) + 1)
-    if exploration > each:
-        return each / 2
-    return (each - exploration) / (1 - budget.explore) if budget.explore < 1 else 0.0
+    """What the policy would spend on each eligible user, if nobody were held back or waiting."""
+    each = budget.total / max(eligible, 1)
+    return each * (1 - UNLISTED_SPEND * budget.explore) / (1 - HOLD_BACK) if budget.explore else each

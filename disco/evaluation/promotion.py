@@ -5,6 +5,8 @@ from disco.evaluation.holds import Hold
 from disco.evaluation.records import Decision, Evaluation
 from disco.metrics.estimate import Estimate
 
+MIN_SHARE_OF_ROWS = 0.5
+
 
 def decide(
     evaluation: Evaluation,
@@ -13,8 +15,12 @@ def decide(
     *,
     challenger_hold: Hold | None = None,
     champion_hold: Hold | None = None,
+    share_of_rows: float = 1,
 ) -> Decision:
-    """`champion_age_days` is None when there is no champion. The holds take `evaluation` into account."""
+    """`champion_age_days` is None when there is no champion. The holds take `evaluation` into account.
+
+    `share_of_rows` is the number of the challenger's training rows over that of the champion's.
+    """
     if faults := evaluation.challenger.faults:
         return Decision(promote=False, reasons=("The new model failed its checks.", *faults))
     checked = any(offer.effect.measured.known for offer in evaluation.challenger.offers)
@@ -39,10 +45,14 @@ def decide(
         return Decision(promote=improvement.low > 0, reasons=(verdict,))
     if faults := evaluation.champion.faults:
         return Decision(promote=True, reasons=("The champion now fails its checks.", *faults, verdict))
-    if comparison and not comparison.same_offers:
-        return Decision(
-            promote=True, reasons=("The offers have changed since the champion trained.", verdict)
-        )
+    if share_of_rows < MIN_SHARE_OF_ROWS and not improvement.value > 0:
+        # The rows that are too few to train on are also too few to show that the result is worse.
+        fewer = f"It trained on {share_of_rows:.0%} as many rows as the champion."
+        return Decision(promote=False, reasons=(verdict, fewer))
+    known = {offer.label for offer in evaluation.champion.offers}
+    if new := [offer.label for offer in evaluation.challenger.offers if offer.label not in known]:
+        reason = f"The offers have changed since the champion trained: it cannot score {new}."
+        return Decision(promote=True, reasons=(reason, verdict))
     stale = champion_age_days > rule.max_age_days
     age = (
         f"The champion is {champion_age_days:.4g} days old, "

@@ -1,4 +1,4 @@
-"""A delivery platform that hands out coupons at random each week, and logs who orders again."""
+"""A delivery platform that handed out coupons at random each week, and logs who orders again."""
 
 from dataclasses import dataclass
 from datetime import date, timedelta
@@ -13,12 +13,28 @@ OUTCOME_WINDOW_DAYS = 7
 
 @dataclass(frozen=True)
 class Platform:
-    users: pd.DataFrame  # a snapshot of every user on the eve of each week's offers, and one of last night
-    exposures: pd.DataFrame  # the last week's outcomes are still unknown
+    users: pd.DataFrame  # a snapshot of every user each week, the last of them from last night
+    exposures: pd.DataFrame  # the experiment, whose last window closed a week ago
+    loyalty: pd.Series  # by user id: a lasting trait that no column shows
+
+    def send(self, offers: pd.DataFrame, day: date) -> pd.DataFrame:
+        """The log of giving each `user_id` their `arm` on a day, with its `propensity` and its outcome."""
+        offers = offers.sort_values("user_id", ignore_index=True)
+        known = self.users[self.users["snapshot_at"] < day].drop_duplicates("user_id", keep="last")
+        log_odds = _log_odds(known.set_index("user_id").loc[offers["user_id"]])
+        arm = pd.Index(COUPONS).get_indexer(pd.Index(offers["arm"]))
+        chance = expit(log_odds[np.arange(len(arm)), arm] + self.loyalty[offers["user_id"]].to_numpy())
+        luck = np.random.default_rng(day.toordinal()).random(len(arm))
+        return offers[["user_id"]].assign(
+            assigned_at=day,
+            coupon=offers["arm"],
+            propensity=offers["propensity"],
+            retained=pd.array(luck < chance, dtype="Int8"),
+        )
 
 
 def simulate_platform(today: date, users: int = 20_000, weeks: int = 3, seed: int = 0) -> Platform:
-    """`weeks` rounds of offers have finished by `today`, and one more is under way."""
+    """`weeks` rounds of random offers had finished a week before `today`."""
     random = np.random.default_rng(seed)
     people = pd.DataFrame(
         {
@@ -35,7 +51,7 @@ def simulate_platform(today: date, users: int = 20_000, weeks: int = 3, seed: in
         }
     )
     appetite = random.gamma(2.0, 2.5, users)
-    loyalty = random.normal(size=users)  # a lasting trait that no column shows
+    loyalty = random.normal(size=users)
 
     def snapshot(day: date) -> pd.DataFrame:
         return people.assign(
@@ -45,8 +61,8 @@ def simulate_platform(today: date, users: int = 20_000, weeks: int = 3, seed: in
         )
 
     snapshots, exposures = [], []
-    for week in range(weeks, -1, -1):
-        day = today - timedelta(days=3 + 7 * week)
+    for week in range(weeks + 1, 1, -1):
+        day = today - timedelta(weeks=week)
         snapshots.append(snapshot(day - timedelta(days=1)))
         arm = random.choice(len(COUPONS), users, p=list(COUPONS.values()))
         chance = expit(_log_odds(snapshots[-1])[np.arange(users), arm] + loyalty)
@@ -55,11 +71,15 @@ def simulate_platform(today: date, users: int = 20_000, weeks: int = 3, seed: in
                 assigned_at=day,
                 coupon=np.array(list(COUPONS))[arm],
                 propensity=np.array(list(COUPONS.values()))[arm],
-                retained=pd.array(random.random(users) < chance if week else [None] * users, dtype="Int8"),
+                retained=pd.array(random.random(users) < chance, dtype="Int8"),
             )
         )
-    snapshots.append(snapshot(today - timedelta(days=1)))
-    return Platform(pd.concat(snapshots, ignore_index=True), pd.concat(exposures, ignore_index=True))
+    snapshots += [snapshot(today - timedelta(weeks=week, days=1)) for week in (1, 0)]
+    return Platform(
+        pd.concat(snapshots, ignore_index=True),
+        pd.concat(exposures, ignore_index=True),
+        pd.Series(loyalty, people["user_id"]),
+    )
 
 
 def true_uplift(users: pd.DataFrame) -> pd.DataFrame:

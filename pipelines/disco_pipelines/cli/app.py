@@ -54,12 +54,20 @@ def _run(command: str, file: Path, as_of: datetime | None, **options: bool) -> N
 def demo(
     output: Annotated[Path, typer.Option(metavar="DIR", help="Where everything goes.")] = Path("disco-demo"),
 ) -> None:
-    """Simulate a subsidy platform and run the whole pipeline on it."""
-    from disco_pipelines.cli.demo import write_demo
+    """Simulate a subsidy platform and run two nights on it, a week apart."""
+    from disco_pipelines.cli.demo import WEEK, published_list, write_demo
 
-    config = write_demo(output, datetime.now(UTC).date())
+    now = datetime.now(UTC)
+    config = write_demo(output, now.date())
     print(f"Simulated a subsidy platform. Its tables and config are in {config.parent}", flush=True)
-    _run("run", config, None)
+    if not published_list(output, now.date() - WEEK):
+        print("\nThe first night, a week ago:", flush=True)
+        _run("run", config, now - WEEK)
+        write_demo(output, now.date())
+        print("\nThat list was sent, and its outcomes were logged. Tonight:", flush=True)
+    _run("run", config, now)
+    print("\nThe ledger, from `disco history`:\n")
+    history(config)
     print(f"\nTo run on your own tables, copy {config}")
 
 
@@ -108,6 +116,15 @@ def status(config: ConfigFile) -> None:
     from disco_pipelines.cli.administration import describe_status
 
     print(describe_status(settings))
+
+
+@app.command()
+def history(config: ConfigFile) -> None:
+    """Show what each list was promised to gain and cost, beside what was measured."""
+    settings = _load(config)
+    from disco_pipelines.cli.history import describe_history
+
+    print(describe_history(settings))
 
 
 @app.command()

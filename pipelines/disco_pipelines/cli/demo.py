@@ -1,11 +1,15 @@
 """The demo's tables and config."""
 
-from datetime import date
+from datetime import date, timedelta
 from pathlib import Path
+
+import pandas as pd
 
 from disco.errors import ConfigError
 from disco.simulate.platform import OUTCOME_WINDOW_DAYS, simulate_platform
+from disco_pipelines.night.publishing import published_for
 
+WEEK = timedelta(OUTCOME_WINDOW_DAYS)
 CONFIG = f"""\
 # Written by `disco demo`. Copy it, point it at your own tables, and run `disco run CONFIG`.
 name = "demo-coupons"          # the MLflow experiment and registered model
@@ -30,17 +34,25 @@ eligible = "opted_in"
 [budget]
 total = 20000
 cost = {{ small = 2, large = 5, "free delivery" = 3 }}
-explore = 0.05                 # the share of users who get a random arm, to learn from tomorrow
+explore = 0.05                 # about this share of the budget buys random offers, to learn from
 """
+
+
+def published_list(folder: Path, day: date) -> Path | None:
+    tables = (night.tables.get("assignments") for night in published_for(folder, day))
+    return next((folder / table for table in tables if table), None)
 
 
 def write_demo(folder: Path, today: date, users: int = 20_000) -> Path:
     """Returns the config's path. Tables that are already right are left alone, so that a rerun resumes."""
     platform = simulate_platform(today, users)
-    config = folder.absolute() / "disco.toml"
+    config, log = folder.absolute() / "disco.toml", platform.exposures
+    if assignments := published_list(folder, today - WEEK):
+        offers = pd.read_parquet(assignments).query("propensity < 1")
+        log = pd.concat([log, platform.send(offers, today - WEEK)], ignore_index=True)
     tables = {
         "users.parquet": platform.users.to_parquet(index=False),
-        "exposures.parquet": platform.exposures.to_parquet(index=False),
+        "exposures.parquet": log.to_parquet(index=False),
     }
     is_ours = (
         config.read_text() == CONFIG

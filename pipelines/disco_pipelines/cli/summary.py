@@ -1,9 +1,11 @@
 """What a night found, and where its files are."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from disco.evaluation.ledger import Pooled
 from disco_pipelines.night.publishing import Manifest
+from disco_pipelines.report import ledger_wording
 
 
 def summary(manifest: Manifest, output: Path) -> str:
@@ -34,9 +36,12 @@ def _effects(manifest: Manifest) -> Iterator[str]:
     if manifest.metrics:
         yield "\nMeasured on held-out users, with 95% intervals:"
         rows.insert(0, ("offer", "average effect", "gain from targeting (AUUC)"))
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        for row in rows:
-            yield "  " + "   ".join(map(str.ljust, row, widths)).rstrip()
+        yield from (f"  {line}" for line in aligned(rows))
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ("   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def _findings(manifest: Manifest) -> Iterator[str]:
@@ -54,3 +59,4 @@ def _findings(manifest: Manifest) -> Iterator[str]:
             f"The assignments are expected to cost {budget['spend']:,.0f} of {budget['total']:,.0f}, "
             f"and the model expects them to gain {budget['gain']:,.1f}."
         )
+    yield from (f"Ledger: {sentence}" for sentence in ledger_wording.findings(Pooled.of(manifest.ledger)))

@@ -11,6 +11,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from disco.evaluation.holds import Hold
+from disco.evaluation.ledger import Entry
 from disco_pipelines.night.workspace import fresh_folder, write_record
 from disco_pipelines.upgrades import upgrade_manifest
 
@@ -45,7 +46,14 @@ class Manifest(BaseModel):
     findings: dict[str, str | bool | float]
     targeting: str | None = None  # what the figures rest on, if rules chose offers in the logs
     budget: dict[str, float] | None
+    paid_on_outcome: dict[str, float] = {}  # the prices of those offers, from which the ledger finds the bill
+    ledger: tuple[Entry, ...] = ()  # the earlier lists whose window has closed, the oldest first
+    outcome_key: str | None = None  # stands for what the outcome means; older releases did not store it
     fingerprint: str
+
+    @property
+    def folder(self) -> str:
+        return Path(self.report).parent.name
 
 
 def latest(output: Path) -> Manifest | None:

@@ -8,10 +8,11 @@ import pyarrow.dataset as ds
 from disco.data import columns
 from disco.errors import DiscoError
 from disco.evaluation.evaluator import why_incomparable
-from disco.evaluation.holds import Hold, Safety, review_holdout
+from disco.evaluation.holds import Hold, Safety, review_holdout, review_ledger
 from disco.evaluation.records import Assessment, Evaluation
 from disco_pipelines.night import publishing
 from disco_pipelines.night.context import Night
+from disco_pipelines.night.earlier_lists import ledger_of
 from disco_pipelines.night.workspace import cached_record
 from disco_pipelines.registry.versions import Version
 
@@ -99,6 +100,7 @@ def update_safety(night: Night, model: Version, before: Safety, found: Assessmen
     population = ds.dataset([str(file) for file in (night.prepared / "population").glob("*.parquet")])
     eligible = population.count_rows(filter=ds.field(columns.ELIGIBLE))
     safety = review_holdout(before, night.as_of, found, night.config.budget, eligible)
+    safety = review_ledger(safety, night.as_of, ledger_of(night))
     if night.as_of >= before.as_of:
         night.registry.store_safety(model, safety)
     return safety

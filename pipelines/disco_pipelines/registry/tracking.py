@@ -3,7 +3,7 @@
 import json
 import math
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from mlflow.entities import Metric, Param
 
 from disco.config import Config
 from disco.data.gate_result import GateResult
+from disco.evaluation.ledger import Entry, Pooled
 from disco_pipelines.redaction import redact
 from disco_pipelines.registry import embedded
 
@@ -68,6 +69,14 @@ class Run:
     def log_losses(self, history: Iterable[Mapping[str, Any]]) -> None:
         names = ("training_loss", "validation_loss")
         self._log((name, entry[name], entry["round"]) for entry in history for name in names)
+
+    def log_ledger(self, ledger: Sequence[Entry]) -> None:
+        """The pooled figures, and each list in a table."""
+        if ledger:
+            self.log_metrics(Pooled.of(ledger).metrics())
+            self.log_text(
+                "ledger.json", json.dumps([each.model_dump(mode="json") for each in ledger], indent=2)
+            )
 
     def _log(self, points: Iterable[tuple[str, float, int]]) -> None:
         now = int(time.time() * 1000)

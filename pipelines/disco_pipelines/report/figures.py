@@ -10,10 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
+from disco.evaluation.ledger import Entry
 from disco.evaluation.records import Curve, Evaluation, Offer, Policy
 from disco.metrics import Estimate
 
 MODEL, RIVAL, MARK, INK, GRID = "#0b6e75", "#8a93a0", "#c2570c", "#4a5565", "#e8ebef"
+DATE_TICKS = 7
 FONTS = ["DejaVu Sans", "Helvetica Neue", "Arial", "sans-serif"]
 
 
@@ -66,6 +68,18 @@ def gain_against_spend(policy: Policy, scale: float, tonight: float | None) -> F
         axes.axvline(tonight, color=INK, linestyle=":", linewidth=1.2)
         label = "\N{NO-BREAK SPACE}tonight"
         axes.text(tonight, 0.95, label, transform=axes.get_xaxis_transform(), color=INK, fontsize=9)
+    return figure
+
+
+def ledger(entries: Sequence[Entry]) -> Figure:
+    figure, axes = _canvas("List", "Total gain", 1, size=(7, 3.6))
+    days = [entry.as_of.toordinal() for entry in entries]
+    value, low, high = _columns([entry.estimate for entry in entries])
+    axes.vlines(days, low, high, color=MODEL, alpha=0.35, linewidth=3)
+    axes.plot(days, value, "o", color=MODEL, markersize=4.5)
+    axes.plot(days, [entry.expected_gain_as_logged for entry in entries], color=MARK, linewidth=1.3)
+    shown = entries[:: -(-len(entries) // DATE_TICKS)]
+    axes.set_xticks([entry.as_of.toordinal() for entry in shown], [f"{entry.as_of:%d %b}" for entry in shown])
     return figure
 
 

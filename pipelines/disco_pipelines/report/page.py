@@ -13,11 +13,13 @@ from disco.data.gate_result import GateResult
 from disco.data.preparation import LeftOut
 from disco.data.profile import Profile
 from disco.evaluation.holds import Hold
+from disco.evaluation.ledger import Entry, Pooled
 from disco.evaluation.records import Assessment, Decision
 from disco.model.findings import Findings
-from disco_pipelines.report import figures, wording
+from disco_pipelines.report import figures, ledger_wording, wording
 
 CHARTED_OFFERS = 10
+LISTED_NIGHTS = 7
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,10 +39,11 @@ class Report:
     gate: GateResult
     left_out: Sequence[LeftOut]
     warnings: Sequence[str] = ()
+    ledger: Sequence[Entry] = ()
 
     def render(self) -> str:
         found, hold, allocation = self.assessment or Assessment(rows=0), self.hold, self.allocation
-        units = wording.Units(self.profile.outcome.binary)
+        units, pooled = wording.Units(self.profile.outcome.binary), Pooled.of(self.ledger)
         shown = [offer for offer in found.offers if offer.effect.measured.known]
         largest = sorted(shown, key=lambda offer: -offer.effect.measured.value)[:CHARTED_OFFERS]
         cells = [
@@ -60,10 +63,14 @@ class Report:
             **vars(self),
             found=found,
             units=units,
+            bare_units=wording.Units(binary=False),
             figures=figures,
+            pooled=pooled,
+            ledger_wording=ledger_wording,
+            listed_nights=LISTED_NIGHTS,
             verdict=wording.withheld(hold, allocation)
             if hold
-            else wording.verdict(found.policy, allocation, units),
+            else wording.verdict(found.policy, allocation, units, pooled.recent),
             targeting=wording.targeting(found, model_targeted=self.findings.targeted),
             rationed_share=wording.RATIONED_SHARE,
             spend=wording.targeted_spend(allocation) if allocation else None,

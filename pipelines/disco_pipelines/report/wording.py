@@ -3,8 +3,11 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from disco.allocation.totals import Allocation
 from disco.evaluation.holds import Hold
+from disco.evaluation.ledger import Pooled
 from disco.evaluation.records import Assessment, Policy
 from disco.metrics import Estimate
 
@@ -24,6 +27,11 @@ def number(value: float, sign: str = "", beside: float = 0) -> str:
 
 def percent(share: float) -> str:
     return f"{100 * share:.0f}%" if share >= 0.1 else f"{100 * share:.2g}%"
+
+
+def total(estimate: Estimate) -> str:
+    """A sum over users, with its interval."""
+    return f"{number(estimate.value, '+')} ({Units(binary=False).interval(estimate)})"
 
 
 @dataclass(frozen=True)
@@ -61,8 +69,8 @@ class Verdict:
 
 
 def targeted_spend(allocation: Allocation) -> float:
-    """Per user whose arm the model chose."""
-    users = allocation.eligible - allocation.explored.users
+    """What the policy spends on each eligible user, were nobody held back or explored."""
+    users = allocation.eligible * allocation.following
     return (allocation.spend - allocation.explored.spend) / users if users else 0
 
 
@@ -98,8 +106,14 @@ def targeting(found: Assessment | None, *, model_targeted: bool) -> str | None:
     return " ".join(sentences) or None
 
 
+def hold_ends(hold: Hold) -> str:
+    if hold.measured_by == "ledger":
+        return "later lists measure a gain, or a new model is measurably better"
+    return "an evaluation measures a gain"
+
+
 def withheld(hold: Hold, allocation: Allocation | None) -> Verdict:
-    why = f"The model is on hold since {hold.since}, until an evaluation measures a gain. {hold.reason}"
+    why = f"The model is on hold since {hold.since}, until {hold_ends(hold)}. {hold.reason}"
     if allocation is None:
         return Verdict("Do not act on tonight's scores.", why)
     return Verdict(
@@ -109,9 +123,9 @@ def withheld(hold: Hold, allocation: Allocation | None) -> Verdict:
     )
 
 
-def verdict(policy: Policy | None, allocation: Allocation | None, units: Units) -> Verdict:
+def verdict(policy: Policy | None, allocation: Allocation | None, units: Units, recent: Pooled) -> Verdict:
     if allocation:
-        return _on_the_list(policy, allocation, units)
+        return _on_the_list(policy, allocation, units, recent)
     if policy is None:
         return Verdict(
             "Tonight's scores have no measurement behind them.", "The holdout could not test them."
@@ -136,27 +150,55 @@ def verdict(policy: Policy | None, allocation: Allocation | None, units: Units) 
     )
 
 
-def _on_the_list(policy: Policy | None, allocation: Allocation, units: Units) -> Verdict:
-    _, *offers = allocation.arms.values()
-    given = sum(offer.users for offer in offers)
-    order = (
-        f"Give an offer to {given:,} of {allocation.users:,} users, "
-        f"for {number(allocation.spend)} of a budget of {number(allocation.total)}."
+def _on_the_list(policy: Policy | None, allocation: Allocation, units: Units, recent: Pooled) -> Verdict:
+    """The one total is the model's. Recent lists say how much of it to believe, or else the holdout."""
+    offers = (
+        f"{allocation.offers:,} of {allocation.users:,} users, "
+        f"for {number(allocation.spend)} of a budget of {number(allocation.total)}"
     )
     if math.isclose(allocation.gain, allocation.explored.gain):
         reason = "The model chose no offer: none was eligible, affordable and expected to help."
-        if not given:
+        if allocation.waiting:
+            reason += f" {allocation.waiting:,} users are waiting for an outcome window or a cooldown to end."
+        if not allocation.offers:
             return Verdict("Give no offers tonight.", reason)
-        return Verdict(order, "All of these offers were drawn at random, to learn from.")
+        return Verdict(f"Tonight's list only explores: {offers}.", "All of its offers were drawn at random.")
+
     spend = targeted_spend(allocation)
-    if policy is None or not (gain := policy.targeted.at(spend)).known:
-        return Verdict(order, "Tonight's holdout could not measure what this spend gains.")
-    doubt = "" if gain.low > 0 else ", which is not measurably better than giving nothing"
-    return Verdict(
-        order,
-        f"On held-out users, targeting at this spend gained {units.claim(gain)}{doubt}. "
-        f"It {_against(policy.advantage.at(spend), 'spending the same at random', units)}.",
+    held_out = _delivered(policy, spend) if policy else Estimate()
+    # A few small lists may tell less than the holdout. They still come first if they contradict it.
+    by_ledger = recent.delivered.known and not (
+        recent.delivered.low <= 0
+        and held_out.error < recent.delivered.error
+        and held_out.value < recent.delivered.high
     )
+    delivered = recent.delivered if by_ledger else held_out
+    evidence = [f"The model expects the list to gain {number(allocation.gain, '+')} in all."]
+    if delivered.known:
+        source = f"The {recent.dates}" if by_ledger else "On held-out users, targeting at this spend"
+        doubt = "" if delivered.low > 0 else ", which is not measurably better than giving nothing"
+        value, low, high = (
+            f"{share:z.0%}".replace("-", "\N{MINUS SIGN}")
+            for share in (delivered.value, delivered.low, delivered.high)
+        )
+        evidence.append(
+            f"{source} gained {value} of what was expected (95% interval {low} to {high}){doubt}."
+        )
+    else:
+        evidence.append("Tonight's holdout could not measure what this spend gains.")
+    if policy and held_out.known:
+        lead = _against(policy.advantage.at(spend), "spending the same at random", units)
+        evidence.append(f"Per held-out user, targeting {lead}.")
+    headline = (
+        f"Give an offer to {offers}." if delivered.low > 0 else f"Tonight's list is unproven: {offers}."
+    )
+    return Verdict(headline, " ".join(evidence))
+
+
+def _delivered(policy: Policy, spend: float) -> Estimate:
+    """The measured gain at this spend, as a share of the predicted one."""
+    predicted = float(np.interp(spend, policy.targeted.x, policy.predicted)) if policy.predicted else 0
+    return policy.targeted.at(spend).times(1 / predicted) if predicted > 0 else Estimate()
 
 
 def _against(lead: Estimate, rival: str, units: Units) -> str:

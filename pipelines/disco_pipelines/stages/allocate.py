@@ -22,4 +22,5 @@ def run(night: Night) -> Allocation | None:
         line.result += ", on exploration alone" if on_hold else ""
         return given
 
-    return night.cached("allocate", Allocation, work, model.source, on_hold) if night.config.budget else None
+    inputs = model.source, on_hold, night.preparation.lists
+    return night.cached("allocate", Allocation, work, *inputs) if night.config.budget else None

@@ -42,13 +42,21 @@ def run(night: Night) -> Decision:
 
 def _judge(night: Night, challenger: Version, champion: Version | None, evaluation: Evaluation) -> Decision:
     """Stores both models' verdicts, so that the loser has one if it is ever forced through or restored."""
-    old, age = None, None
+    old, age, share_of_rows = None, None, 1.0
     if champion:
         old = update_safety(night, champion, stored_safety(night, champion), evaluation.champion)
         age = champion_age(night, champion)
+        share_of_rows = night.registry.profile(challenger).rows / night.registry.profile(champion).rows
     new = update_safety(night, challenger, inherited(old, evaluation, night.as_of), evaluation.challenger)
     old_hold = old.hold if old else None
-    return decide(evaluation, age, night.config.promotion, challenger_hold=new.hold, champion_hold=old_hold)
+    return decide(
+        evaluation,
+        age,
+        night.config.promotion,
+        challenger_hold=new.hold,
+        champion_hold=old_hold,
+        share_of_rows=share_of_rows,
+    )
 
 
 def champion_age(night: Night, champion: Version) -> int:

@@ -6,11 +6,12 @@ from disco.errors import DiscoError
 from disco.evaluation.holds import Hold
 from disco_pipelines.night import publishing
 from disco_pipelines.night.context import Night
+from disco_pipelines.night.earlier_lists import ledger_of, outcome_key
 from disco_pipelines.night.failures import training_failure
 from disco_pipelines.night.publishing import Manifest, Scoring
 from disco_pipelines.night.scoring_model import current_hold, measure, scoring_model, usable_model
 from disco_pipelines.night.workspace import digest
-from disco_pipelines.report.wording import targeting
+from disco_pipelines.report.wording import hold_ends, targeting
 
 ON_HOLD = 4  # the exit code
 
@@ -40,7 +41,11 @@ def run(night: Night) -> Manifest:
     judged = challenger.number if challenger and decision else None
     found, metrics = measure(night, model)
     hold, failure = current_hold(night, model), training_failure(night)
-    warnings = scoring.warnings
+    budget, ledger, warnings = night.config.budget, ledger_of(night), scoring.warnings
+    if budget and (unpriced := budget.unpriced(night.registry.profile(model).treatment.arms[1:])):
+        warnings += (
+            f"budget.cost has no cost for {unpriced}, so nobody gets that. List it in budget.withdrawn.",
+        )
     if not decision:
         why = failure and f"Training failed, so the champion scored. {failure.message}"
         warnings = (why or "No challenger was judged.", *warnings)
@@ -63,6 +68,7 @@ def run(night: Night) -> Manifest:
             hold=hold,
             decision=decision,
             allocation=allocation,
+            ledger=ledger,
             gate=night.gate,
             left_out=night.preparation.left_out,
             warnings=warnings,
@@ -71,7 +77,8 @@ def run(night: Night) -> Manifest:
         if allocation:
             tables["assignments"] = night.folders["allocate"] / "assignments"
             rows["assignments"] = allocation.users
-        identity = digest(night.fingerprint("publish"), model.source, judged, decision, warnings, hold)
+        made_from = night.fingerprint("publish"), night.preparation.lists, model.source
+        identity = digest(*made_from, judged, decision, warnings, hold)
         folder = f"nights/{night.as_of}-{identity}"
         manifest = Manifest(
             name=night.config.name,
@@ -91,9 +98,13 @@ def run(night: Night) -> Manifest:
             findings=loaded.findings.model_dump(),
             targeting=targeting(found, model_targeted=loaded.findings.targeted),
             budget=allocation.model_dump(include={"total", "spend", "gain"}) if allocation else None,
+            paid_on_outcome={offer: budget.cost[offer] for offer in budget.paid_on_outcome} if budget else {},
+            ledger=ledger,
+            outcome_key=outcome_key(night.config),
             fingerprint=night.fingerprint("publish"),
         )
         night.run.log_text(publishing.REPORT, report)
+        night.run.log_ledger(ledger)
         night.run.end(succeeded=failure is None)
         publishing.publish_folder(night.output, manifest, tables, report)
         if not night.is_backfill:
@@ -120,5 +131,5 @@ def _describe_hold(version: int, hold: Hold, has_list: bool) -> str:
     )
     return (
         f"Version {version} is on hold since {hold.since}: {effect}. {hold.reason} "
-        "The hold ends when an evaluation measures a gain."
+        f"The hold ends when {hold_ends(hold)}."
     )

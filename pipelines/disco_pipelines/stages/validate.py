@@ -32,14 +32,16 @@ def run(night: Night) -> GateResult:
         """A newer champion trained on these rows. One restored by a rollback needs its own drift check."""
         return champion is None or champion.number >= validation.champion
 
-    result = night.cached("validate", Validation, work, is_current=is_current).result
+    new_offers = sorted(
+        prepared.small_arms.keys() & config.named_offers
+    )  # all that the gate reads of [budget]
+    result = night.cached("validate", Validation, work, new_offers, is_current=is_current).result
     night.run.log_validation(result)
     if result.scoring_faults:
         raise refusal(night, result)
     if config.budget and (profile := prepared.profile) and not result.training_faults:
-        config.budget.check(
-            profile.treatment.arms, binary_outcome=profile.outcome.binary, uncompared=prepared.uncompared_arms
-        )
+        arms, running = profile.treatment.arms, champion is not None
+        config.budget.check(arms, binary_outcome=profile.outcome.binary, running=running)
     return result
 
 
