@@ -35,4 +35,4 @@ def run(night: Night) -> Scoring:
         rows["counterfactuals"] = scorer.write_counterfactuals(exposures, folder / "counterfactuals", device)
         return Scoring(rows=rows, warnings=())
 
-    return night.cached("score", Scoring, work, model.source)
+    return night.cached("score", Scoring, work, model.source, night.preparation.lists)
