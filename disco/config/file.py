@@ -18,6 +18,7 @@ from disco.config.tables import CONTROL, Dose, Exposures, Source
 from disco.config.users import Users
 from disco.data import columns
 from disco.data.experiment_faults import random_setting_fault
+from disco.data.history import Timeline
 from disco.data.labels import label_of
 from disco.errors import ConfigError
 
@@ -42,6 +43,13 @@ class Config(Section):
     spark: Spark = Spark()
     ray: Ray = Ray()
     mlflow: Mlflow = Mlflow()
+
+    @property
+    def timeline(self) -> Timeline | None:
+        section = self.exposures
+        if not (section.user_id and section.time):
+            return None
+        return Timeline(user_id=section.user_id, time=section.time, window=section.outcome_window_days or 0)
 
     @property
     def sources(self) -> list[Source]:

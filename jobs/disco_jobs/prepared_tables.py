@@ -45,6 +45,13 @@ def prepare(
         left_out |= {(table, "filtered out"): rows for table, rows in inputs.filtered_out.items()}
         if inputs.events:
             left_out |= count_unused_events(inputs.events, today)
+        finished = counts.training + counts.holdout + counts.left_out[Reason.CERTAIN]
+        cells = (finished + 1) * (len(config.features) + 10)
+        # At least one for each core, since the population may be cut into the same buckets.
+        buckets = max(math.ceil(cells / CELLS_PER_FILE), spark.sparkContext.defaultParallelism)
+        histories = exposure_tables.histories(logged, config, buckets, counts.uncompared_arms)
+        histories = _save(histories, folder / "exposures")
+        repeats = bool(config.timeline) and not histories.filter(columns.REPEATED).isEmpty()
         dated = None
         if inputs.users is None:
             population = exposure_tables.exposed_users(logged, config, today)
@@ -60,14 +67,12 @@ def prepare(
         listed = earlier_lists.read_lists(spark, lists, as_of)
         has_dates = inputs.last_day is None
         population = earlier_lists.with_days_since(population, logged, listed, config, today, has_dates)
+        population = population.repartition(buckets, columns.USER_HASH) if repeats else population
         population = _save(population, folder / "population")
         if listed:
             _save(earlier_lists.sent(listed, logged, config, today), folder / "sent")
 
-    files = math.ceil((counts.training + counts.holdout + 1) * (len(config.features) + 10) / CELLS_PER_FILE)
-    exposures = _save(exposure_tables.usable(logged, config, files), folder / "exposures")
-    _save(exposure_tables.latest(logged, config, counts.uncompared_arms), folder / "latest")
-    profile = describe_training(exposures, config, inputs.categorical, counts)
+    profile = describe_training(histories, config, inputs.categorical, counts)
     # pandas reads whole numbers with gaps as floats.
     with_gaps = [f.name for f in (profile.features if profile else ()) if f.missing]
     return Preparation(
@@ -87,6 +92,8 @@ def prepare(
         uncompared_arms=counts.uncompared_arms,
         small_arms=counts.small_arms,
         lists=tuple(each.name for each in lists),
+        today=today,
+        repeats=repeats,
         dated_users=dated,
         events=summary,
     )

@@ -99,7 +99,7 @@ def describe_training(
     exposures: DataFrame, config: Config, categorical: tuple[str, ...], counts: Counts
 ) -> Profile | None:
     """Counts are exact; distributions come from a sample that is chosen by hash."""
-    training = exposures.filter(~F.col(columns.HOLDOUT))
+    training = exposures.filter(~F.col(columns.HOLDOUT) & ~F.col(columns.PROPENSITY).eqNullSafe(1))
     outcome = F.col(columns.OUTCOME)
     [exact] = training.agg(
         F.min(outcome).alias("lowest"),
@@ -126,6 +126,7 @@ def describe_training(
     return Profile(
         calendar=tuple(name for name in dated if follows_calendar(in_order[name])),
         rows=counts.training,
+        timeline=config.timeline,
         features=describe_features(sample, config.features, categorical),
         treatment=treatment.over(counts.periods),
         outcome=describe_outcome(

@@ -1,6 +1,7 @@
 """Full-batch minimisation, for a few weights whose differences a noisy gradient would blur."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,7 +23,7 @@ def descend(loss: Callable[[], Tensor], units: Mapping[nn.Parameter, float | Ten
         for parameter, part in zip(parameters, moved, strict=True):
             parameter.data.copy_(part.view_as(parameter))
 
-    def evaluate(point: np.ndarray) -> tuple[float, np.ndarray]:
+    def evaluate(point: np.ndarray, /, *_: Any, **__: Any) -> tuple[float, np.ndarray]:
         move(point)
         value = loss()
         gradient = torch.cat([part.ravel() for part in torch.autograd.grad(value, parameters)])
@@ -34,7 +35,12 @@ def descend(loss: Callable[[], Tensor], units: Mapping[nn.Parameter, float | Ten
             raise StopIteration
 
     found = minimize(
-        evaluate, np.zeros(len(start)), jac=True, method="L-BFGS-B", callback=stop_when_flat, options={"maxfun": steps, "maxcor": 30}
+        evaluate,
+        np.zeros(len(start)),
+        jac=True,
+        method="L-BFGS-B",
+        callback=stop_when_flat,
+        options={"maxfun": steps, "maxcor": 30},
     )
     move(found.x)
     return float(found.fun)

@@ -80,31 +80,32 @@ def _with_faults_in(rows: DataFrame, names: list[str | None]) -> DataFrame:
     return rows.withColumn(columns.UNREADABLE, F.when(F.size(notes) > 0, notes))
 
 
-def usable(log: DataFrame, config: Config, files: int) -> DataFrame:
-    """The exposures that are not left out. Their files and order do not depend on the input's order."""
-    following = {
-        columns.ARM: columns.NEXT_ARM,
-        columns.OUTCOME: columns.NEXT_OUTCOME,
-        columns.PROPENSITY: columns.NEXT_PROPENSITY,
-        **{dose: columns.next_dose(position) for position, dose in enumerate(_doses(config))},
-    }
-    rows = log.filter(F.col(columns.LEFT_OUT).isNull()).repartition(files, columns.USER_HASH)
-    rows = timeline.with_next(rows, following, config.exposures.outcome_window_days)
-    rows = rows.sortWithinPartitions(
-        columns.USER_HASH, columns.TIME, TIE_BREAK, columns.PROPENSITY, columns.RANDOM
+def histories(log: DataFrame, config: Config, buckets: int, uncompared_arms: tuple[str, ...]) -> DataFrame:
+    """Each user's finished exposures. Their files and order do not depend on the input's order."""
+    reason, time = F.col(columns.LEFT_OUT), F.col(columns.TIME)
+    rows = log.filter(reason.isNull() | (reason == Reason.CERTAIN.value)).repartition(
+        buckets, columns.USER_HASH
     )
-    kept = [columns.USER_HASH, columns.TIME, columns.HOLDOUT, columns.RANDOM, *following, *following.values()]
-    return rows.select(_user_id(config), *kept, *map(quoted, config.features))
-
-
-def latest(log: DataFrame, config: Config, uncompared_arms: tuple[str, ...]) -> DataFrame:
-    """Each user's last finished exposure."""
-    reason = F.col(columns.LEFT_OUT)
+    order = [time, F.col(TIE_BREAK).desc(), F.col(columns.PROPENSITY), F.col(columns.RANDOM)]
     # The model knows nothing of an arm that was never compared with the control.
-    unknown_arm = F.coalesce(F.col(columns.ARM).isin(*uncompared_arms), F.lit(False))
-    finished = (reason.isNull() | (reason == Reason.CERTAIN.value)) & ~unknown_arm
-    rows = _last_exposures(log.filter(finished), config)
-    kept = [columns.ARM, columns.OUTCOME, *_doses(config)]
+    latest, repeated = ~F.coalesce(F.col(columns.ARM).isin(*uncompared_arms), F.lit(False)), F.lit(False)
+    if config.exposures.user_id:
+        in_order = Window.partitionBy(columns.USER_HASH).orderBy(*order)
+        whole = in_order.rowsBetween(Window.unboundedPreceding, Window.unboundedFollowing)
+        rows, place = rows.withColumn("disco_place", F.row_number().over(in_order)), F.col("disco_place")
+        latest = place.eqNullSafe(F.max(F.when(latest, place)).over(whole))
+        repeated = F.coalesce(F.min(time).over(whole) < F.max(time).over(whole), repeated)
+    rows = rows.withColumns({columns.LATEST: latest, columns.REPEATED: repeated})
+    kept = [
+        columns.USER_HASH,
+        columns.TIME,
+        columns.HOLDOUT,
+        columns.RANDOM,
+        columns.LATEST,
+        columns.REPEATED,
+    ]
+    kept += [columns.ARM, columns.OUTCOME, columns.PROPENSITY, *_doses(config)]
+    rows = rows.sortWithinPartitions(columns.USER_HASH, *order)
     return rows.select(_user_id(config), *kept, *map(quoted, config.features))
 
 

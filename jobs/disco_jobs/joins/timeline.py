@@ -5,7 +5,7 @@ every snapshot or event, and so grow with the square of the history.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
@@ -86,23 +86,6 @@ def with_event_outcomes(
         .withColumn(columns.OUTCOME, F.signum(total) if measure == "any" else total)
         .filter("disco_is_exposure")
         .drop("disco_is_exposure", columns.VALUE, _INSTANT)
-    )
-
-
-def with_next(exposures: DataFrame, names: Mapping[str, str], window: float | None) -> DataFrame:
-    """Adds columns of the user's next exposure, each under the name that `names` gives it.
-
-    That is the first one after this one's window has closed: windows that overlap count the same
-    orders twice, and shared luck would pass for a trait.
-    """
-    gap = _milliseconds(window or 0)
-    later = Window.partitionBy(columns.USER_HASH).orderBy(F.col(_INSTANT).desc())
-    following = F.last(F.struct(*names)).over(later.rangeBetween(Window.unboundedPreceding, -gap))
-    return (
-        exposures.withColumn(_INSTANT, _instant())
-        .withColumn("disco_next", F.when(F.col(_INSTANT).isNotNull(), following))
-        .withColumns({target: F.col("disco_next")[name] for name, target in names.items()})
-        .drop("disco_next", _INSTANT)
     )
 
 
