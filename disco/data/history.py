@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import BaseModel
 
 ROUNDING_DAYS = 1e-8  # about a millisecond: days as a float cannot hold a time of day exactly
+MANY_EXPOSURES, MANY_MEDIANS = 100, 10  # a user with more than both is thinned
 
 
 class Timeline(BaseModel, frozen=True):
@@ -67,6 +68,17 @@ def shares(log: Visits, window: float) -> tuple[np.ndarray, np.ndarray]:
     ties = np.diff(starts, append=len(gaps))
     new = np.minimum(gaps[starts] / window, 1) if window else 1
     return np.repeat(1 / ties, ties), np.repeat(new / ties, ties)
+
+
+def thinned(user: np.ndarray) -> np.ndarray:
+    """The rows to learn from and measure on, of whole users whose rows are together and in order.
+
+    A bot or a test account would otherwise outweigh thousands of users, so it keeps evenly spaced rows.
+    """
+    position = Visits(user, user).positions()
+    lengths = np.diff(np.flatnonzero(position == 0), append=len(user))
+    most = max(MANY_EXPOSURES, MANY_MEDIANS * np.median(lengths)) if len(user) else 1
+    return np.asarray(position % np.repeat(np.ceil(lengths / most), lengths) == 0)
 
 
 def whole_users(log: Visits, asked: Visits, rows: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -9,6 +9,8 @@ import pyarrow as pa
 
 from disco.config.decisions import Budget
 from disco.data import columns
+from disco.data.history import thinned
+from disco.data.labels import rows_of
 from disco.data.profile import Profile
 from disco.data.weights import left_to_chance
 from disco.evaluation.assessment import Assessor, Scorer, Sums, shared_arms
@@ -41,6 +43,7 @@ class Evaluator(Generic[Model]):
         """
         tonight = tonight or challenger.profile
         self.treatment, self.forecast = tonight.treatment, forecast
+        self.has_users = tonight.timeline is not None
         self.models = {"challenger": challenger}
         self.incomparable = (
             why_incomparable(champion.profile, tonight, same_split=same_split, same_outcome=same_outcome)
@@ -67,7 +70,7 @@ class Evaluator(Generic[Model]):
         ]
 
     def summarise(self, table: pa.Table) -> Sums:
-        """`table` holds all the finished exposures of its users."""
+        """`table` holds all the finished exposures of its users, in order."""
         if not len(table):
             return {}
         sums: Sums = {}
@@ -75,6 +78,8 @@ class Evaluator(Generic[Model]):
             for role, model in self.models.items():
                 sums["layer3", role] = summarise_layer3(repeats, self.forecast(model, repeats))
         table = left_to_chance(self._with_personal_outcomes(table))
+        if self.has_users:
+            table = rows_of(table, thinned(table[columns.USER_HASH].to_numpy()))
         if self.treatment.assignment == "mixed":
             table = table.filter(table[columns.RANDOM])
         if not len(table):

@@ -69,8 +69,11 @@ class Night:
         rows = pd.read_parquet(self.folder / name)
         return rows.rename(columns=lambda column: column.removeprefix("disco_"))
 
-    def by_user(self, name):
-        return self.table(name).sort_values("user_id", kind="stable").set_index("user_id")
+    def by_user(self, name, where=None):
+        rows = self.table(name)
+        return (
+            (rows.query(where) if where else rows).sort_values("user_id", kind="stable").set_index("user_id")
+        )
 
     @property
     def left_out(self):
@@ -103,5 +106,4 @@ class Night:
 def assert_same_tables(one, other):
     assert one.preparation.profile == other.preparation.profile
     pd.testing.assert_frame_equal(one.table("exposures"), other.table("exposures"), check_exact=True)
-    for name in ("latest", "population"):
-        pd.testing.assert_frame_equal(one.by_user(name), other.by_user(name), check_exact=True)
+    pd.testing.assert_frame_equal(one.by_user("population"), other.by_user("population"), check_exact=True)

@@ -61,10 +61,7 @@ def test_without_ids_a_row_keeps_its_side_when_the_file_is_reordered_or_grows(ni
 def test_repeated_exposures_without_times_give_the_same_tables_in_any_order(night):
     rows = experiment().assign(user_id=np.arange(600) // 3)
     prepared = night(rows)
-    assert (prepared.preparation.population_rows, prepared.table("exposures").next_outcome.count()) == (
-        200,
-        0,
-    )
+    assert (prepared.preparation.population_rows, prepared.preparation.repeats) == (200, False)
     assert_same_tables(prepared, night(rows[::-1]))
 
 
@@ -76,7 +73,7 @@ def test_ids_stay_distinct_and_come_back_as_given(night, tmp_path):
     users = experiment(3).assign(user_id=[7, 2**53, 2**53 + 1])
     joined = night(tmp_path / "rows.csv", users)
     assert (
-        joined.by_user("latest").spend.to_dict()
+        joined.by_user("exposures", "latest").spend.to_dict()
         == users.set_index("user_id").spend.astype("float32").to_dict()
     )
     assert joined.left_out == {("exposures", "user not in the users table"): 1}
@@ -130,7 +127,6 @@ def test_doses_are_kept_and_matched_to_the_offers_near_them(night):
     found = prepared.by_user("exposures").loc[0]
     assert found.arm.fillna("").tolist() == arms
     assert list(zip(found.dose_0, found.dose_1, strict=True)) == doses
-    assert list(zip(found.next_dose_0, found.next_dose_1, strict=True))[:-1] == doses[1:]
     treatment = prepared.preparation.profile.treatment
     assert dict(zip(treatment.arms, treatment.offers, strict=True)) == {"control": (0, 0), **offers}
     in_time, fault = sorted(prepared.gate.training_faults, key=lambda text: "side by side" not in text)

@@ -6,16 +6,16 @@ from disco.data import frames
 from tests.jobs.joins.test_timeline import TONIGHT, history
 
 
-def test_exposures_are_left_out_and_paired_alike(night):
+def test_exposures_are_kept_and_marked_alike(night):
     rows = history()[0].loc[lambda rows: rows["at"] <= TONIGHT].assign(spend=1.0)
     in_spark = night(rows, features=["spend"], time="at", propensity="p").table("exposures")
     roles = frames.Roles(["spend"], (), ["coupon"], "none", None, "retained", "user_id", "at", "p")
     in_memory = frames.prepare(rows, roles)[0].rename(columns=lambda name: name.removeprefix("disco_"))
 
-    names = ["time", "arm", "outcome", "propensity", "next_arm", "next_outcome", "next_propensity"]
+    names = ["time", "arm", "outcome", "propensity", "repeated"]
     ours, theirs = (
-        each.sort_values([user, "time"], ignore_index=True)[names].astype({"arm": "str", "next_arm": "str"})
+        each.sort_values([user, "time"], ignore_index=True)[names].astype({"arm": "str"})
         for each, user in ((in_spark, "user_id"), (in_memory, "user_hash"))
     )
-    assert len(ours) < len(rows)
+    assert (ours.propensity == 1).any()
     pd.testing.assert_frame_equal(ours, theirs)

@@ -151,7 +151,7 @@ def test_an_arm_that_was_only_given_for_certain_is_left_out(night):
     assert prepared.left_out == {("exposures", Reason.CERTAIN): 6}
     assert prepared.preparation.profile.treatment.arms == ("none", "small")
     assert prepared.preparation.uncompared_arms == ("apology",)
-    assert prepared.by_user("latest").index.tolist() == rows.user_id[5:].tolist()
+    assert prepared.by_user("exposures", "latest").index.tolist() == rows.user_id[5:].tolist()
     assert prepared.preparation.population_rows == len(rows)
 
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from disco.data import columns
+from disco.data.history import thinned
 from disco.data.labels import Table, as_labels, as_numbers
 from disco.data.profile import Categorical, Profile, Treatment
 from disco.data.weights import Weights
@@ -98,6 +99,8 @@ def collect(predictor: Predictor, batches: Iterable[Table], seed: int) -> tuple[
         for name in predictor.spec.rare_levels:
             encoded.numpy()[slots.index((name, False))] = predictor.encoder.codes(name, labels[name].pop())
         sorted_values[places] = encoded.T
+    if predictor.spec.profile.timeline and not (kept := torch.from_numpy(thinned(keys[order]))).all():
+        order, sorted_values = order[kept], sorted_values[kept]
     device = predictor.device
     return predictor, Examples(
         slots,

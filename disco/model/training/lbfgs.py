@@ -1,7 +1,6 @@
 """Full-batch minimisation, for a few weights whose differences a noisy gradient would blur."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
 import torch
@@ -23,7 +22,7 @@ def descend(loss: Callable[[], Tensor], units: Mapping[nn.Parameter, float | Ten
         for parameter, part in zip(parameters, moved, strict=True):
             parameter.data.copy_(part.view_as(parameter))
 
-    def evaluate(point: np.ndarray, /, *_: Any, **__: Any) -> tuple[float, np.ndarray]:
+    def evaluate(point: np.ndarray) -> tuple[float, np.ndarray]:
         move(point)
         value = loss()
         gradient = torch.cat([part.ravel() for part in torch.autograd.grad(value, parameters)])
@@ -34,7 +33,7 @@ def descend(loss: Callable[[], Tensor], units: Mapping[nn.Parameter, float | Ten
         if len(losses) > 8 and losses[-8] - losses[-1] < ENOUGH:
             raise StopIteration
 
-    found = minimize(
+    found = minimize(  # type: ignore[call-overload]  # the stubs lack `maxcor`
         evaluate,
         np.zeros(len(start)),
         jac=True,

@@ -206,20 +206,24 @@ def test_a_negative_effect_leaves_the_normalised_figure_out_of_the_metrics():
     assert "normalised_auuc_small" not in found
 
 
-def test_layer_3_is_scored_on_next_outcomes_beside_its_rivals():
-    table = experiment(11, users=3_000)
-    rng, now = np.random.default_rng(0), table[columns.OUTCOME].to_numpy()
-    following = 1.0 * (rng.random(3_000) < 0.2 + 0.4 * now)
-    table = replaced(table, columns.NEXT_OUTCOME, pa.array(following, mask=np.arange(3_000) >= 2_000))
-    table = replaced(table, columns.NEXT_ARM, ["small"] * 3_000)
+def test_layer_3_is_scored_on_exposures_with_a_past_beside_its_rivals():
+    rng = np.random.default_rng(0)
+    before = 1.0 * (rng.random(3_000) < 0.4)
+    now = 1.0 * (rng.random(3_000) < 0.2 + 0.4 * before)
+    frame = (
+        experiment(11, users=3_000)
+        .to_pandas()
+        .assign(before=np.where(np.arange(3_000) < 2_000, before, np.nan))
+    )
+    table = pa.Table.from_pandas(frame.assign(**{columns.OUTCOME: now, columns.REPEATED: True}))
 
     def forecast(model, rows):
-        seen = rows[columns.OUTCOME].to_numpy()
+        seen = rows["before"].to_numpy()
         return {"model": 0.2 + 0.4 * seen, "it_repeats": seen, "ignore_it": 0 * seen + 0.35}
 
     layer3 = evaluated(table, forecast=forecast, batches=4).challenger.layer3
     assert layer3.pairs == 2_000
-    assert layer3.errors["it_repeats"].value == pytest.approx((now != following)[:2_000].mean())
+    assert layer3.errors["it_repeats"].value == pytest.approx((now != before)[:2_000].mean())
     assert all(lead.low > 0 for lead in layer3.leads.values())
 
 

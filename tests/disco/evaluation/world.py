@@ -63,9 +63,7 @@ def experiment(
 
 def prepared(frame: pd.DataFrame) -> pa.Table:
     table = pa.Table.from_pandas(frame, preserve_index=False)
-    table = table.append_column(columns.HOLDOUT, pa.array(np.ones(len(table), bool)))
-    table = table.append_column(columns.NEXT_ARM, pa.nulls(len(table), pa.string()))
-    return table.append_column(columns.NEXT_OUTCOME, pa.nulls(len(table), pa.float64()))
+    return table.append_column(columns.HOLDOUT, pa.array(np.ones(len(table), bool)))
 
 
 def profile_of(table: pa.Table, arms=ARMS) -> Profile:
@@ -95,10 +93,13 @@ class Formula:
     profile: Profile = PROFILE
     used_features: tuple[str, ...] = FEATURES
     propensities: Callable[[pa.Table], np.ndarray] | None = None  # if it found the logs targeted
+    personal_outcomes: Callable[[pa.Table], np.ndarray] | None = None  # if it reads histories
 
     @property
     def findings(self):
-        return SimpleNamespace(targeted=self.propensities is not None)
+        return SimpleNamespace(
+            targeted=self.propensities is not None, history="learned" if self.personal_outcomes else "none"
+        )
 
     def overlap(self, rows) -> np.ndarray:
         if self.propensities:
@@ -135,7 +136,7 @@ def fitted(exposures: pd.DataFrame, **settings):
 
 
 def no_forecast(model, rows):
-    raise AssertionError("No row has a next exposure to forecast.")
+    raise AssertionError("No row has a past to forecast from.")
 
 
 def evaluated(table, challenger=None, champion=None, budget=None, batches=1, forecast=no_forecast, **options):

@@ -78,7 +78,7 @@ def test_windows_that_meet_a_hole_are_left_out_and_the_rest_are_right(night):
     pairs = covered.merge(orders, on="user_id")
     buyers = pairs.user_id[(pairs.at_y - pairs.at_x).dt.days.between(0, 6)]
     assert prepared.by_user("exposures").outcome.tolist() == covered.user_id.isin(buyers).tolist()
-    assert prepared.by_user("latest").index.tolist() == covered.user_id.tolist()
+    assert prepared.by_user("exposures", "latest").index.tolist() == covered.user_id.tolist()
     assert prepared.left_out == {("exposures", Reason.UNCOVERED): len(rows) - len(covered)}
     assert prepared.gate.training_faults == []
     assert "from 2026-02-10 to 2026-02-19, from 2026-03-26 to 2026-03-30" in prepared.message("event_span")

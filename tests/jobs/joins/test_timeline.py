@@ -63,7 +63,7 @@ def dated(night):
 
 def test_each_exposure_gets_the_latest_snapshot_strictly_before_it(dated):
     prepared, expected = dated
-    found, expected = prepared.by_user("exposures"), expected[expected.reason == ""]
+    found, expected = prepared.by_user("exposures"), expected[expected.reason.isin(["", Reason.CERTAIN])]
     assert found.index.tolist() == expected.user_id.tolist()
     assert found.spend.tolist() == expected.spend.tolist()
     assert found.city.fillna("gap").tolist() == expected.city.fillna("gap").tolist()
@@ -88,21 +88,21 @@ def test_latest_is_the_last_finished_exposure_even_if_it_was_certain(dated):
     prepared, expected = dated
     expected = expected[expected.reason.isin(["", Reason.CERTAIN])].groupby("user_id").tail(1)
     assert (expected.p == 1).any()
-    found = prepared.by_user("latest")[["arm", "outcome", "spend"]]
+    found = prepared.by_user("exposures", "latest")[["arm", "outcome", "spend"]]
     assert found.to_numpy().tolist() == expected[["coupon", "retained", "spend"]].to_numpy().tolist()
 
 
-def test_the_next_exposure_is_the_first_after_the_outcome_window(dated):
-    prepared, expected = dated
-    kept = expected[expected.reason == ""]
-    following = [
-        kept[(kept.user_id == row.user_id) & (kept["at"] >= row.at + WEEK)].head(1)
-        for row in kept.itertuples()
-    ]
-    found = prepared.by_user("exposures")
-    assert found.next_arm.fillna("").tolist() == ["".join(row.coupon) for row in following]
-    assert found.next_outcome.fillna(-1).tolist() == [max(row.retained, default=-1) for row in following]
-    assert found.next_outcome[~found.holdout].count() > 0
+def test_a_users_exposures_and_tonights_row_are_in_the_same_bucket(dated):
+    def buckets(name):
+        files = (dated[0].folder / name).glob("*.parquet")
+        return {
+            (user, file.name.split("-")[1]) for file in files for user in pd.read_parquet(file).disco_user_id
+        }
+
+    logged, tonight = buckets("exposures"), buckets("population")
+    assert logged <= tonight
+    assert len(dict(tonight)) == len(tonight)
+    assert len({bucket for _, bucket in logged}) == dated[0].spark.sparkContext.defaultParallelism
 
 
 def test_a_backfill_gives_what_that_night_gave_whatever_the_layout(night, dated, tmp_path):

@@ -287,7 +287,7 @@ def test_a_uuid_id_joins_its_text_and_unused_columns_never_matter(night, tmp_pat
     users = {"user_id": stored, "spend": ROWS.spend, "city": ROWS.city, **unused}
     pq.write_table(pa.table(users), tmp_path / "users.parquet")
     prepared = night(ROWS.assign(user_id=list(map(str, ids))), tmp_path / "users.parquet")
-    spend = prepared.by_user("latest").spend.to_dict()
+    spend = prepared.by_user("exposures", "latest").spend.to_dict()
     assert spend == dict(zip(map(str, ids), ROWS.spend.astype("float32"), strict=True))
 
 
@@ -306,7 +306,10 @@ def test_a_blank_is_the_control_only_if_the_config_says_so(night):
     blanks = rows.coupon.mask(rows.coupon == "none", pd.Series([None, "", " ", "control"] * 150))
     prepared = night(rows.assign(coupon=blanks), control="")
     assert prepared.preparation.profile.treatment.arms == ("control", "small")
-    assert prepared.by_user("latest").arm.tolist() == rows.coupon.replace("none", "control").tolist()
+    assert (
+        prepared.by_user("exposures", "latest").arm.tolist()
+        == rows.coupon.replace("none", "control").tolist()
+    )
     assert prepared.failed == set()
     assert 'set control = ""' in night(rows.assign(coupon=blanks)).message("filled:coupon")
 

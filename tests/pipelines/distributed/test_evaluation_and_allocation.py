@@ -8,7 +8,7 @@ import pytest
 
 from disco import DiscoModel
 from disco.data import columns
-from disco.model.published import next_outcome_forecasts
+from disco.model.published import forecasts_from_past
 from disco_pipelines.distributed.allocation_job import allocate
 from disco_pipelines.distributed.evaluation_job import evaluate
 from tests.disco.evaluation.world import (
@@ -43,17 +43,17 @@ def written(table, folder, files):
 def exposures(users, held_out):
     frame = experiment(2, users, repeats=2, unequal=True).to_pandas()
     frame["city"] = frame["city"].astype(str)
-    following = frame.groupby(columns.USER_HASH)[[columns.ARM, columns.OUTCOME]].shift(-1)
-    frame[columns.NEXT_ARM], frame[columns.NEXT_OUTCOME] = following[columns.ARM], following[columns.OUTCOME]
+    frame[columns.TIME], frame[columns.REPEATED] = np.arange(len(frame)) % 2.0, True
     frame[columns.HOLDOUT] = np.arange(len(frame)) < held_out
     return pa.Table.from_pandas(frame, preserve_index=False)
 
 
 def test_evaluation_over_shuffled_files_equals_one_batch_of_the_holdout(model, tmp_path):
     table = exposures(3_000, held_out=4_000)
-    folder = written(table.take(np.random.default_rng(0).permutation(6_000)), tmp_path / "exposures", 3)
+    by_user = 2 * np.random.default_rng(0).permutation(3_000)[:, None] + [0, 1]
+    folder = written(table.take(by_user.ravel()), tmp_path / "exposures", 3)
     found = evaluate(folder, model, model, CONFIG)
-    expected = evaluated(table[:4_000], model, model, CONFIG.budget, forecast=next_outcome_forecasts)
+    expected = evaluated(table[:4_000], model, model, CONFIG.budget, forecast=forecasts_from_past)
     assert (found.rows, found.challenger.layer3.pairs) == (4_000, 2_000)
     assert found.metrics() == pytest.approx(expected.metrics(), abs=1e-4)
 

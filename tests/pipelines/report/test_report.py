@@ -180,12 +180,11 @@ def page_full_of_markup() -> str:
     features = (PROFILE.features[0].model_copy(update={"name": MARKUP}),)
     profile = PROFILE.model_copy(update={"treatment": treatment, "features": features})
     frame = experiment(5, users=30_000).to_pandas().replace({columns.ARM: {"large": MARKUP}})
-    frame = frame.assign(**{MARKUP: frame["need"], columns.NEXT_ARM: "small"})
-    frame[columns.NEXT_OUTCOME] = frame[columns.OUTCOME].to_numpy()[::-1]
+    frame = frame.assign(**{MARKUP: frame["need"], columns.REPEATED: True})
     model = replace(Formula(), profile=profile, used_features=(MARKUP,))
 
     def forecast(model, rows):
-        seen = rows[columns.OUTCOME].to_numpy()
+        seen = rows[columns.OUTCOME].to_numpy()[::-1]
         return {"model": 0 * seen + 0.38, "it_repeats": seen, "ignore_it": 0 * seen + 0.5}
 
     scores = scores_of(truth(frame[:5_000]), arms=[columns.suffix(arm) for arm in arms])

@@ -15,6 +15,7 @@ from disco.data import frames
 from disco.model.api import Reduction
 from disco.model.training import loop
 from disco.simulate import worlds
+from disco.simulate.panels import PanelWorld
 from tests.disco.model.training.pretend_card import pretend_card
 
 QUICK = ModelSettings(max_steps=60)
@@ -146,4 +147,17 @@ def test_training_and_scoring_keep_their_tensors_on_one_device(world):
             layer_3 = [model.counterfactual(frame, reduction) for reduction in get_args(Reduction)]
             others = [model.uplift(frame), model.predict(frame), model.quantile(frame, 0.3)]
             answers.append(np.column_stack([*layer_3, *others, model.abduct(frame).mean]))
+    assert np.allclose(*answers)
+
+
+def test_histories_keep_their_tensors_on_one_device():
+    world = PanelWorld("revenue", visits=5)
+    log, users = world.simulate(400)
+    with pretend_card() as card:
+        model = DiscoModel(max_steps=5, device=card).fit(log, **world.roles)
+        answers = [
+            np.append(model.to(device).uplift(users, history=log), model.counterfactual(log, history=log))
+            for device in (torch.device("cpu"), card)
+        ]
+    assert model.findings.history == "learned"
     assert np.allclose(*answers)
