@@ -1,6 +1,7 @@
 """Times each stage of a whole night, and watches its memory.
 
 python -m benchmarks.night --users 10_000_000 --exposures 2_000_000 --features 50
+python -m benchmarks.night --exposures 1_000_000 --visits 10 --features 10 --traits 1
 """
 
 import argparse
@@ -23,7 +24,7 @@ ARMS = np.array(["none", "small", "large"])
 USERS_PER_FILE = 500_000
 
 
-def write_tables(folder: Path, users: int, exposures: int, features: int) -> Path:
+def write_tables(folder: Path, users: int, exposures: int, features: int, visits: int, traits: float) -> Path:
     """Returns the config. The first few features set the outcome and the effects, and the rest are noise."""
     random = np.random.default_rng(0)
     names = [f"x{position}" for position in range(features)]
@@ -38,17 +39,20 @@ def write_tables(folder: Path, users: int, exposures: int, features: int) -> Pat
             use_dictionary=False,
         )
         exposed = random.choice(len(ids), len(ids) * exposures // users, replace=False)
-        arm = random.integers(len(ARMS), size=len(exposed))
-        chance = expit(x[0, exposed] - 1 + 0.5 * arm * expit(2 * x[1, exposed] + x[2, exposed]))
-        log = {"user_id": ids[exposed], "coupon": ARMS[arm], "retained": random.random(len(arm)) < chance}
-        pq.write_table(pa.table(log), folder / "exposures" / f"{start}.parquet")
+        habit, response = traits * random.standard_normal((2, len(exposed)))
+        response = 0.5 * (expit(2 * x[1, exposed] + x[2, exposed]) + response)
+        for visit in range(visits):
+            arm = random.integers(len(ARMS), size=len(exposed))
+            retained = random.random(len(arm)) < expit(x[0, exposed] - 1 + habit + arm * response)
+            log = {"user_id": ids[exposed], "coupon": ARMS[arm], "retained": retained, "day": 0 * arm + visit}
+            pq.write_table(pa.table(log), folder / "exposures" / f"{start}-{visit}.parquet")
     config = folder / "night.toml"
     config.write_text(
         f"""
         name = "benchmark"
         output = "out"
         features = {json.dumps(names)}
-        users = {{ path = "users" }}
+        users = {{ path = "users", static = true }}
         budget = {{ total = {users // 2}, cost = {{ small = 2, large = 5 }} }}
         [exposures]
         path = "exposures"
@@ -56,6 +60,7 @@ def write_tables(folder: Path, users: int, exposures: int, features: int) -> Pat
         control = "none"
         outcome = "retained"
         user_id = "user_id"
+        {'time = "day"' if visits > 1 else ""}
         """
     )
     return config
@@ -83,11 +88,13 @@ def measure(config: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--users", type=int, default=1_000_000)
-    parser.add_argument("--exposures", type=int, default=200_000, help="at most one for each user")
+    parser.add_argument("--exposures", type=int, default=200_000, help="in each visit; one a user at most")
+    parser.add_argument("--visits", type=int, default=1)
+    parser.add_argument("--traits", type=float, default=0, help="with 0, the model finds no use for history")
     parser.add_argument("--features", type=int, default=50, help="at least 3")
     size = parser.parse_args()
     with TemporaryDirectory() as folder:
-        measure(write_tables(Path(folder), size.users, size.exposures, size.features))
+        measure(write_tables(Path(folder), **vars(size)))
 
 
 if __name__ == "__main__":
