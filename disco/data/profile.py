@@ -57,6 +57,7 @@ class Treatment(BaseModel, frozen=True):
     offers: tuple[tuple[float, ...], ...] = ()  # each arm's dose, when the treatment is numeric
     periods: tuple[Period, ...] = ()  # none if the arms' shares never changed
     assignment: Assignment = "random"  # in a mixed log, `shares` and `periods` are those of the random rows
+    changed_at: float | None = None  # responses changed at this time, so earlier rows count for less
 
     def over(self, periods: tuple[Period, ...]) -> Self:
         """With these periods, and with the shares of the rows that they compare."""
