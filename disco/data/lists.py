@@ -17,7 +17,7 @@ PUBLISHED_AS = {SINCE_OFFER: "days_since_offer", SINCE_DRAW: "days_since_draw"} 
 
 LIST = "disco_list"  # the name of a PublishedList
 OFFER = "disco_offer"  # false for the control
-BASELINE = "disco_baseline"  # the outcome that the model expected without an offer
+BASELINE = "disco_baseline"  # the outcome that the model expected without an offer, if it was published
 EXPECTED_GAIN = "disco_expected_gain"
 EXPECTED_COST = "disco_expected_cost"
 

@@ -95,7 +95,8 @@ def _periods(counts: pd.DataFrame, hours: int, within_days: bool) -> tuple[Perio
     factors = mass / size / usual.clip(1e-12)
     if logged:
         factors = np.where(weight**2 >= MIN_ROWS_TO_CORRECT * squares, factors, 1)
-    importance = np.ones(len(cuts)) if logged else _efficiency(rows / size, usual * ran)
+    usual_rows = (rows * ran).sum(axis=0) / (size * ran).sum(axis=0).clip(1)
+    importance = _efficiency(rows / size, usual_rows * ran)
     arms = bins[ROWS].columns
     return tuple(
         Period(

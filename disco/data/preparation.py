@@ -82,6 +82,7 @@ class Preparation(BaseModel, frozen=True):
     left_out: tuple[LeftOut, ...]
     uncompared_arms: tuple[str, ...] = ()  # never given by chance, or never beside the control: not scored
     small_arms: dict[str, int] = {}  # those of them that have too few training rows, and how many
+    today: float = 0  # the as-of date in the prepared times
     lists: tuple[str, ...] = ()  # the names of the earlier lists that were read
     dated_users: DatedUsers | None = None
     events: EventSummary | None = None

@@ -13,13 +13,15 @@ from disco.data.labels import Column, as_labels, as_numbers
 from disco.data.periods import OTHER_DOSE
 from disco.data.profile import Treatment
 
+BEFORE_CHANGE = 0.15  # what a row counts for if responses have changed since
+
 
 @dataclass(frozen=True)
 class Weights:
     """Arrays with an entry for each prepared row."""
 
     inverse_propensity: np.ndarray  # stabilised by the arm's share; 0 in a row that is compared with none
-    importance: np.ndarray  # of the row's period
+    importance: np.ndarray  # of the row's period, and less before a change
     period: np.ndarray
     lineup: np.ndarray  # which of `lineups` ran in the row's period
     by_rule: np.ndarray  # the rows of a mixed log that were not random; they are compared with none
@@ -32,15 +34,19 @@ class Weights:
         mixed = treatment.assignment == "mixed"
         by_rule = ~np.asarray(table[columns.RANDOM], bool) if mixed else np.zeros(len(arm), bool)
         weight = weight * (arm >= 0) * ~by_rule
+        recency = np.ones(len(arm))
+        if treatment.changed_at is not None:
+            recency[as_numbers(columns.TIME, table[columns.TIME]) < treatment.changed_at] = BEFORE_CHANGE
         if not periods:
             first = np.zeros(len(arm), np.intp)
-            return cls(weight, np.ones(len(arm)), first, first, by_rule)
+            return cls(weight, recency, first, first, by_rule)
         time = as_numbers(columns.TIME, table[columns.TIME])
         period = (np.searchsorted([each.start for each in periods], time, side="right") - 1).clip(0)
         factors = np.array([[each.factors.get(label, np.inf) for label in labels] for each in periods])
         return cls(
             inverse_propensity=weight / factors[period, arm],
-            importance=np.where(by_rule, 1, np.array([each.importance for each in periods])[period]),
+            importance=recency
+            * np.where(by_rule, 1, np.array([each.importance for each in periods])[period]),
             period=period,
             lineup=_lineups(treatment)[1][period],
             by_rule=by_rule,

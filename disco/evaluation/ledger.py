@@ -38,6 +38,8 @@ class Entry(Record):
     logged: int  # those of them whose outcome is in the log
     controls: int
     standard_error: float | None
+    surprise: float | None = None  # the outcomes of the users who got offers, less the model's forecast
+    surprise_error: float | None = None
 
     @property
     def expected_gain_as_logged(self) -> float:
@@ -118,8 +120,10 @@ def summarise(sent: pd.DataFrame, paid_on_outcome: Mapping[str, float]) -> pd.Se
     """Sums over some of one list's `sent` rows, which add up across batches. The mapping holds prices."""
     rows = sent[np.isfinite(sent[columns.OUTCOME])]
     outcome, offer, propensity = rows[columns.OUTCOME], rows[lists.OFFER], rows[columns.PROPENSITY]
-    residual = outcome - rows[lists.BASELINE]
+    residual = outcome - rows[lists.BASELINE].fillna(0)
     surprise = (residual - rows[lists.EXPECTED_GAIN])[offer]
+    # An offer that the model cannot score has no forecast.
+    missed = surprise[rows[lists.BASELINE].notna() & (rows[lists.EXPECTED_GAIN] != 0)]
     odds = ((1 - propensity) / propensity).where(~offer, 0)
     paid = rows[columns.ARM].map(paid_on_outcome).astype(float) * outcome
     terms = {
@@ -132,6 +136,9 @@ def summarise(sent: pd.DataFrame, paid_on_outcome: Mapping[str, float]) -> pd.Se
         "residual": residual[offer],
         "surprise": surprise,
         "surprise2": surprise**2,
+        "forecasts": missed.notna(),
+        "missed": missed,
+        "missed2": missed**2,
         "w": odds,
         "wr": odds * residual,
         "ww": odds**2,
@@ -152,6 +159,7 @@ def conclude(sums: pd.Series, as_of: date, expected_gain: float, expected_spend:
         return None
     gain = _gain(sums) if sums["offers"] else Estimate(value=0, low=0, high=0, error=0)
     value, low, high, error = (figure if gain.known else None for _, figure in gain)
+    forecast = min(sums["forecasts"], sums["events"]) >= MIN_EVENTS
     return Entry(
         as_of=as_of,
         expected_gain=expected_gain,
@@ -164,6 +172,8 @@ def conclude(sums: pd.Series, as_of: date, expected_gain: float, expected_spend:
         logged=int(sums["logged"]),
         controls=int(sums["controls"]),
         standard_error=error,
+        surprise=sums["missed"] if forecast else None,
+        surprise_error=math.sqrt(sums["missed2"]) if forecast else None,
     )
 
 

@@ -86,6 +86,7 @@ def prepare(
         left_out=tuple(LeftOut(table=t, reason=why, rows=n) for (t, why), n in left_out.items() if n),
         uncompared_arms=counts.uncompared_arms,
         small_arms=counts.small_arms,
+        today=today,
         lists=tuple(each.name for each in lists),
         dated_users=dated,
         events=summary,

@@ -28,7 +28,7 @@ def read_lists(spark: SparkSession, published: Sequence[PublishedList], as_of: d
     def read(each: PublishedList) -> DataFrame:
         rows = spark.read.parquet(path_to_read(each.assignments))
         # Release 0.2.0 did not publish the baseline.
-        baseline = F.col("expected_baseline") if "expected_baseline" in rows.columns else F.lit(0.0)
+        baseline = F.col("expected_baseline") if "expected_baseline" in rows.columns else F.lit(None)
         offer = F.col("arm") != each.control
         return rows.filter(offer | (F.col("propensity") < 1)).select(
             F.col("user_id").cast("string").alias(ID),
@@ -37,7 +37,7 @@ def read_lists(spark: SparkSession, published: Sequence[PublishedList], as_of: d
             F.col("arm").alias(columns.ARM),
             offer.alias(lists.OFFER),
             F.col("propensity").alias(columns.PROPENSITY),
-            baseline.alias(lists.BASELINE),
+            baseline.cast("double").alias(lists.BASELINE),
             F.col("expected_gain").alias(lists.EXPECTED_GAIN),
             F.col("expected_cost").alias(lists.EXPECTED_COST),
         )

@@ -1,5 +1,6 @@
 """The ledger in plain words, for the report and the terminal."""
 
+from disco.evaluation.changes import changed_on
 from disco.evaluation.ledger import Entry, Pooled
 from disco_pipelines.report.wording import number, total
 
@@ -25,4 +26,6 @@ def findings(pooled: Pooled) -> list[str]:
             f"Trend: {direction}. A unit of spend gained {now} on the {pooled.recent.dates} and {before} "
             f"before, a change of {total(trend)}."
         )
+    if changed := changed_on(pooled.entries):
+        sentences.append(f"Outcomes left the model's forecast on {changed}, so earlier rows count for less.")
     return sentences

@@ -1,6 +1,7 @@
 """Decides whether the challenger becomes the champion, and records why in the registry."""
 
 from disco.errors import ConfigError
+from disco.evaluation.changes import age_limit
 from disco.evaluation.holds import inherited
 from disco.evaluation.promotion import decide
 from disco.evaluation.records import Decision, Evaluation
@@ -42,17 +43,19 @@ def run(night: Night) -> Decision:
 
 def _judge(night: Night, challenger: Version, champion: Version | None, evaluation: Evaluation) -> Decision:
     """Stores both models' verdicts, so that the loser has one if it is ever forced through or restored."""
-    old, age, share_of_rows = None, None, 1.0
+    old, age, share_of_rows, rule = None, None, 1.0, night.config.promotion
     if champion:
         old = update_safety(night, champion, stored_safety(night, champion), evaluation.champion)
         age = champion_age(night, champion)
-        share_of_rows = night.registry.profile(challenger).rows / night.registry.profile(champion).rows
+        tonight, window = night.registry.profile(challenger), night.config.exposures.outcome_window_days or 0
+        share_of_rows = tonight.rows / night.registry.profile(champion).rows
+        rule = age_limit(rule, tonight.treatment, night.preparation.today - age - window)
     new = update_safety(night, challenger, inherited(old, evaluation, night.as_of), evaluation.challenger)
     old_hold = old.hold if old else None
     return decide(
         evaluation,
         age,
-        night.config.promotion,
+        rule,
         challenger_hold=new.hold,
         champion_hold=old_hold,
         share_of_rows=share_of_rows,

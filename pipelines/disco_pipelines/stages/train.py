@@ -1,6 +1,8 @@
 """Trains tonight's challenger on Ray Train, and registers it."""
 
+from disco.evaluation.changes import with_change
 from disco_pipelines.night.context import Night
+from disco_pipelines.night.earlier_lists import ledger_of
 from disco_pipelines.night.failures import recording_failure, training_profile
 from disco_pipelines.registry.versions import Version
 
@@ -11,6 +13,7 @@ def stored_result(night: Night) -> Version | None:
 
 def run(night: Night) -> Version:
     profile, prepared, fingerprint = training_profile(night), night.preparation, night.fingerprint("train")
+    profile = with_change(profile, ledger_of(night), night.as_of, prepared.today)
     with recording_failure(night, "train"), night.reporter.stage("train") as line:
         from disco_pipelines.distributed.training_job import TrainingJob
         from disco_pipelines.registry.packaging import log_model
