@@ -34,6 +34,7 @@ def write_scores(folder: Path, users: int) -> None:
             "user_id": ids,
             "model_version": np.ones_like(ids),
             "as_of": pa.repeat(date.today(), len(ids)),
+            "outcome_none": np.zeros(len(ids), np.float32),
         }
         for offer, cost in COST.items():
             table[f"uplift_{offer}"] = rng.normal(0.02 * cost**0.5, 0.03, len(ids)).astype(np.float32)

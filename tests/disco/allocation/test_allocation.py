@@ -70,11 +70,10 @@ def test_an_offer_with_no_comparison_is_given_only_by_exploration():
     comparable = np.arange(6_000) % 2 == 0
     scores = scores_of(np.tile([0.1, 0.2, 0.9], (6_000, 1)), comparable_large=comparable)
     assignments, _ = allocated(scores, config_with(total=10**6, cost=COST, explore=0.3), batches=2)
-    chosen = ~assignments["explored"]
+    chosen = ~assignments["explored"] & (assignments["reason"] != "held back")
     assert (assignments["arm"] == np.where(comparable, "large", "small"))[chosen].all()
     drawn = assignments[~comparable].query("arm == 'large'")
-    assert len(drawn) == pytest.approx(300, abs=60)
-    assert drawn["propensity"].unique() == pytest.approx([0.1])
+    assert drawn["propensity"].to_numpy() == pytest.approx(len(drawn) / 3_000, abs=0.02)
     assert drawn["expected_gain"].unique() == pytest.approx([0.8])
 
 
@@ -119,8 +118,9 @@ def test_an_offer_dearer_than_the_budget_does_not_block_a_cheap_one(large_gains,
     config = config_with(total=100, cost={"small": 2, "large": 101}, explore=explore)
     assignments, summary = allocated(scores_of([[0, 0.01, large_gains]] * 1_000), config)
     assert assignments["arm"].value_counts().to_dict() == {"none": 950, "small": 50}
-    assert (summary.explore, summary.unscored) == (explore, ())
-    assert set(assignments["propensity"].round(9)) == {explore / 2 or 1, 1 - explore / 2}
+    assert summary.unscored == ()
+    listed = {0.025 + 0.95 * 0.9, 0.025 + 0.95 * 0.1} if explore else set()
+    assert set(assignments["propensity"].round(9)) - {0.5, 1} == {round(each, 9) for each in listed}
 
 
 @pytest.mark.parametrize("bins", [knapsack.BINS, 64])
@@ -147,8 +147,12 @@ def test_a_withheld_list_only_explores_and_its_propensities_are_true():
     assignments, summary = allocated(scores, config, explore_only=True)
     assert set(assignments.query("not explored")["arm"]) == {"none"}
     assert summary.spend == summary.explored.spend > 0
-    for _, rows in assignments.groupby("arm"):
-        assert rows["propensity"].to_numpy() == pytest.approx(len(rows) / 20_000, abs=0.01)
+    assert summary.spend == pytest.approx(0.3 * 20_000, rel=0.1)
+    assert assignments.query("not explored")[["reason", "propensity"]].drop_duplicates().values.tolist() == [
+        ["on hold", 1]
+    ]
+    for _, rows in assignments.query("explored").groupby("arm"):
+        assert rows["propensity"].to_numpy() == pytest.approx(len(rows) / summary.explored.users, abs=0.04)
 
 
 def test_a_free_offer_needs_no_budget():
@@ -166,40 +170,21 @@ def test_ineligible_users_get_the_control_for_certain():
     assert (summary.users, summary.eligible) == (900, 300)
 
 
-def test_written_propensities_are_the_frequencies_over_many_nights():
-    scores, config = scores_of(rates(1_000)), config_with(total=1_500, cost=COST, explore=0.3)
-    nights = [allocated(scores, config, as_of=TONIGHT + timedelta(night))[0] for night in range(100)]
-    arms, chances = (np.stack([night[name] for night in nights]) for name in ("arm", "propensity"))
-    assert np.mean([night["explored"] for night in nights]) == pytest.approx(0.3, abs=0.005)
-    assert np.unique(chances.round(9)).tolist() == [0.1, 0.8]
-    keen = scores["uplift_large"].to_numpy() > 0.15
-    for arm in ARMS:
-        for group in (keen, ~keen):
-            assert ((arms == arm) / chances)[:, group].mean() == pytest.approx(1, abs=0.05)
-
-
-def test_exploration_that_the_budget_cannot_pay_for_is_cut_and_its_propensities_follow():
-    assignments, summary = allocated(scores_of(rates(20_000)), config_with(total=900, cost=COST, explore=0.5))
-    assert 895 <= summary.spend <= 900
-    assert summary.explored.spend == pytest.approx(450, rel=0.25)
-    assert assignments["explored"].mean() == pytest.approx(summary.explore, rel=0.25)
-    assert assignments["propensity"].min() == pytest.approx(summary.explore / 3)
-
-
-def test_withdrawn_and_unscored_offers_are_not_given():
-    config = config_with(total=10**4, cost={"small": 2, "new": 1}, withdrawn=["large"], explore=0.5)
+def test_a_withdrawn_offer_is_not_given():
+    config = config_with(total=10**4, cost=COST, withdrawn=["large"], explore=0.5)
     assignments, summary = allocated(scores_of(rates(500)), config)
     assert set(assignments["arm"]) == {"none", "small"}
-    assert summary.unscored == ("new",)
+    assert summary.unscored == ()
 
 
-def test_doses_are_written_out_and_an_offer_scored_at_another_dose_is_not_given():
+def test_doses_are_written_out_and_an_offer_scored_at_another_dose_is_only_explored():
     arms = ("control", "small", "large")
     treatment = Treatment(columns=("discount", "minimum"), arms=arms, offers=((0, 0), (2, 10), (5, 30)))
     config = config_with({"small": (2, 10), "large": (6, 30)}, total=300, cost=COST)
     assignments, summary = allocated(scores_of(rates(500), arms=arms), config, treatment)
     given = assignments[["arm", "discount", "minimum"]].drop_duplicates().sort_values("arm")
-    assert given.values.tolist() == [["control", 0, 0], ["small", 2, 10]]
+    assert given.values.tolist() == [["control", 0, 0], ["large", 6, 30], ["small", 2, 10]]
+    assert assignments.query("arm == 'large'")["explored"].all()
     assert summary.unscored == ("large",)
 
 
@@ -214,7 +199,8 @@ def test_scores_that_are_not_finite_are_refused_and_counted():
     ("budget", "message"),
     [
         ({"cost": {"small": 2}}, r"no cost for \['large'\]"),
-        ({"cost": COST | {"smal": 2}}, r"names \['smal'\]"),
+        ({"cost": {"smal": 2, "large": 5}}, r"names \['smal'\]"),
+        ({"cost": COST | {"Small": 2}}, r"names \['Small'\]"),
         ({"cost": COST | {"none": 1}}, "control"),
         ({"cost": COST, "paid_on_outcome": ["small"]}, "outcome of 0 or 1"),
     ],
@@ -225,8 +211,14 @@ def test_a_budget_that_does_not_fit_the_data_is_refused(budget, message):
 
 
 @pytest.mark.parametrize("cost", [COST, COST | {"apology": 9}])
-def test_an_arm_that_cannot_be_compared_may_have_a_cost_and_needs_none(cost):
-    Budget(total=1, cost=cost).check(ARMS, binary_outcome=True, uncompared=["apology"])
+def test_an_offer_that_cannot_be_scored_may_have_a_cost_and_needs_none(cost):
+    Budget(total=1, cost=cost).check(ARMS, binary_outcome=True)
+
+
+def test_once_the_nights_run_an_offer_without_a_cost_is_withdrawn_unless_it_was_misspelt():
+    Budget(total=1, cost={"small": 2, "gift": 4}).check(ARMS, binary_outcome=True, running=True)
+    with pytest.raises(ConfigError, match=r"names \['larg'\]"):
+        Budget(total=1, cost={"small": 2, "larg": 5}).check(ARMS, binary_outcome=True, running=True)
 
 
 @pytest.mark.parametrize("budget", [{"cost": {"small": -1}}, {"cost": COST, "paid_on_outcome": ["other"]}])

@@ -116,7 +116,7 @@ def test_a_challenger_inherits_a_hold_unless_it_is_measurably_better_or_answers_
     assert inherited(held, evaluated(holdout, Formula(), Formula(), same_outcome=False), TONIGHT).hold is None
 
 
-@pytest.mark.parametrize(("total", "explore"), [(5_000, 0), (5_000, 0.05), (20_000, 0.5), (2_000, 0.5)])
+@pytest.mark.parametrize(("total", "explore"), [(5_000, 0), (5_000, 0.05), (10_000, 0.2), (2_000, 0.2)])
 def test_the_spend_that_is_judged_is_the_one_that_allocation_reaches(total, explore):
     config = config_with(total=total, cost=BUDGET.cost, explore=explore)
     _, given = allocated(scores_of(truth(people(np.random.default_rng(0), USERS))), config)

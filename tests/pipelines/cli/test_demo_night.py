@@ -49,7 +49,7 @@ def as_of(project: Project) -> date:
 
 
 def test_the_terminal_shows_each_stage_and_a_summary_while_engines_write_to_the_log(demo, printed, folder):
-    assert stages_in(printed) == STAGES
+    assert stages_in(printed) == 2 * STAGES
     assert "scored 20,000 users" in printed
     assert str(demo.output / demo.latest["report"]) in printed
     assert not re.search("INFO|WARN|Warning", printed)
@@ -85,7 +85,7 @@ def test_an_embedded_run_listens_on_loopback_only_and_contacts_no_other_host(fol
 
 def test_every_user_is_published_once_in_each_table(demo):
     latest = demo.latest
-    assert (latest["model_version"], latest["promoted"]) == (1, True)
+    assert (latest["model_version"], latest["challenger_version"]) == (int(demo.champion.version), 2)
     assert latest["arms"] == {
         "none": "none",
         "free delivery": "free_delivery",
@@ -96,7 +96,7 @@ def test_every_user_is_published_once_in_each_table(demo):
     for name in latest["tables"]:
         table = demo.table(name)
         assert table.index.equals(demo.current_users().index)
-        assert set(table["model_version"]) == {1}
+        assert set(table["model_version"]) == {latest["model_version"]}
         assert set(table["as_of"]) == {as_of(demo)}
 
 
@@ -123,6 +123,14 @@ def test_assignments_keep_to_the_budget_and_to_eligible_users(demo):
     assert set(given.loc[~demo.current_users()["opted_in"], "arm"]) == {"none"}
 
 
+def test_the_ledger_measures_last_weeks_list(demo, printed):
+    [entry] = demo.latest["ledger"]
+    assert 0 < entry["low_gain"] < entry["gain"] < entry["high_gain"]
+    assert entry["gain"] == pytest.approx(entry["expected_gain"], abs=4 * entry["standard_error"])
+    for text in (printed, demo.disco("history"), (demo.output / demo.latest["report"]).read_text()):
+        assert f"The list of {entry['as_of']} gained +{entry['gain']:,.0f}" in text
+
+
 def test_the_registered_model_gives_the_published_scores_in_a_new_process(demo, tmp_path):
     demo.current_users().to_parquet(tmp_path / "users.parquet")
     script = f"""
@@ -140,16 +148,20 @@ assert "mlartifacts" in disco.__file__, "the model must bring its own code"
 
 
 def test_mlflow_holds_the_settings_curves_checks_report_and_decision(demo):
-    version, client = demo.champion, demo.client
+    version, client = demo.client.get_model_version(demo.name, "2"), demo.client
     logged = client.get_run(version.run_id)
     assert (logged.info.status, logged.data.tags["validation"]) == ("FINISHED", "passed")
     assert logged.data.params["exposures.outcome"] == "retained"
-    assert logged.data.metrics["auuc_large"] == demo.latest["metrics"]["auuc_large"] > 0
+    assert logged.data.metrics["auuc_large"] > 0
+    assert (logged.data.metrics["auuc_large"] == demo.latest["metrics"]["auuc_large"]) == demo.latest[
+        "promoted"
+    ]
+    assert logged.data.metrics["ledger_gain"] == demo.latest["ledger"][0]["gain"]
     assert len(client.get_metric_history(version.run_id, "validation_loss")) > 5
-    assert {"report.html", "validation.json", "uplift_curves"} <= {
+    assert {"report.html", "validation.json", "ledger.json", "uplift_curves"} <= {
         a.path for a in client.list_artifacts(version.run_id)
     }
-    assert version.tags["decision"] == "promoted"
+    assert version.tags["decision"] == ("promoted" if demo.latest["promoted"] else "rejected")
     assert version.tags["reasons"].splitlines() == demo.latest["reasons"]
     assert not list((demo.output / "mlartifacts").rglob("*.pkl"))
 
@@ -158,7 +170,7 @@ def test_a_rerun_of_a_finished_night_changes_nothing(demo):
     before = demo.published_files()
     assert stages_in(demo.disco("run", as_of=as_of(demo))) == []
     assert demo.published_files() == before
-    assert len(demo.client.search_model_versions()) == 1
+    assert len(demo.client.search_model_versions()) == 2
 
 
 def test_a_second_command_is_turned_away_while_one_is_working(demo):

@@ -17,6 +17,7 @@ SECOND, THIRD, FOURTH = (FIRST_NIGHT + timedelta(days) for days in (1, 2, 3))
 
 def log_outcomes(project: Project, control: float, offer: float, gaps: int = 0) -> None:
     log = pd.read_parquet(project.output / "exposures.parquet")
+    log = log[log["assigned_at"] <= FIRST_NIGHT - timedelta(7)]  # everyone would wait for the later rounds
     rates = np.where(log["coupon"] == "none", control, offer)
     log["retained"] = 1.0 * (np.random.default_rng(0).random(len(log)) < rates)
     log.loc[log.index < gaps, "retained"] = None
@@ -30,8 +31,8 @@ def targeted(project: Project) -> int:
 def assert_withheld(project: Project, printed: str) -> None:
     latest, given = project.latest, project.table("assignments").query("eligible")
     assert targeted(project) == 0
-    assert given.query("arm != 'none'")["propensity"].unique() == pytest.approx([0.05 / 4])
-    assert given.query("arm == 'none'")["propensity"].unique() == pytest.approx([0.95 + 0.05 / 4])
+    assert (given["propensity"] == np.where(given["explored"], 0.25, 1)).all()
+    assert 0 < given["expected_cost"].sum() < 0.1 * latest["budget"]["total"]
     assert (latest["hold"]["cause"], latest["hold"]["since"]) == ("harm", str(SECOND))
     for text in (printed, " ".join(latest["warnings"]), (project.output / latest["report"]).read_text()):
         assert "withheld" in text
