@@ -81,7 +81,7 @@ def main() -> None:
     parser.add_argument("chart", type=Path)
     parser.add_argument("first_seed", type=int)
     parser.add_argument("count", type=int)
-    parser.add_argument("--users", type=int, default=100_000)
+    parser.add_argument("--users", type=int, default=120_000)
     parser.add_argument("--train-every", type=int, default=1, help="the champion scores on the other nights")
     arguments = parser.parse_args()
     for seed in range(arguments.first_seed, arguments.first_seed + arguments.count):

@@ -34,7 +34,7 @@ def prepared(night, log):
 
 def test_independent_draws_give_the_true_effect_from_the_rows_that_are_clear(night):
     log = daily(lambda *_: 0.12)
-    assert log.groupby("coupon")["retained"].mean().diff()["small"] < EFFECT / 2
+    assert log.groupby("coupon")["retained"].mean().diff()["small"] < EFFECT - 0.1
     found = prepared(night, log)
     assert found.failed == set()
     assert found.table("exposures").groupby("arm")["outcome"].mean().diff()["small"] == pytest.approx(

@@ -72,6 +72,7 @@ class Report:
             if hold
             else wording.verdict(found.policy, allocation, units, pooled.recent),
             targeting=wording.targeting(found, model_targeted=self.findings.targeted),
+            predicted_gain=wording.predicted_gain,
             rationed_share=wording.RATIONED_SHARE,
             spend=wording.targeted_spend(allocation) if allocation else None,
             charted=[offer for offer in shown if offer.label in {each.label for each in largest}],

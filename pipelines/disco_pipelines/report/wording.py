@@ -197,8 +197,12 @@ def _on_the_list(policy: Policy | None, allocation: Allocation, units: Units, re
 
 def _delivered(policy: Policy, spend: float) -> Estimate:
     """The measured gain at this spend, as a share of the predicted one."""
-    predicted = float(np.interp(spend, policy.targeted.x, policy.predicted)) if policy.predicted else 0
+    predicted = predicted_gain(policy, spend)
     return policy.targeted.at(spend).times(1 / predicted) if predicted > 0 else Estimate()
+
+
+def predicted_gain(policy: Policy, spend: float) -> float:
+    return float(np.interp(spend, policy.targeted.x, policy.predicted)) if policy.predicted else math.nan
 
 
 def _against(lead: Estimate, rival: str, units: Units) -> str:

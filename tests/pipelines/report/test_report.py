@@ -15,6 +15,7 @@ from disco.evaluation.holds import Hold
 from disco.evaluation.promotion import decide
 from disco_pipelines.report.figures import uplift_figures
 from disco_pipelines.report.page import Report
+from tests.disco.evaluation.test_ledger import entry
 from tests.disco.evaluation.world import (
     PROFILE,
     TONIGHT,
@@ -123,6 +124,33 @@ def test_a_night_with_little_or_no_evidence_claims_nothing(rows, budget):
         assert statement in page
     for claim in ("beat ", "Beats random", ">nan", " nan"):
         assert claim not in page
+
+
+@pytest.mark.parametrize(
+    ("rates", "gains", "headline", "evidence"),
+    [
+        (truth, [], "Give an offer to", "On held-out users, targeting at this spend gained"),
+        (
+            lambda rows: 0.3 + 0 * truth(rows),
+            [],
+            "Tonight's list is unproven",
+            "not measurably better than giving",
+        ),
+        (truth, [90, 90], "Give an offer to", "gained 90% of what was expected"),
+        (truth, [5, 5], "Tonight's list is unproven", "gained 5% of what was expected"),
+    ],
+)
+def test_the_headline_has_the_tables_total_and_advises_only_on_evidence(rates, gains, headline, evidence):
+    config = config_with(**BUDGET)
+    evaluation = evaluated(experiment(2, users=30_000, rates=rates), budget=config.budget)
+    ledger = [entry(day, gain) for day, gain in enumerate(gains)]
+    page = page_for(evaluation, config, assessment=evaluation.challenger, ledger=ledger)
+    screen = first_screen(page)
+    assert f"<h1>{headline}" in screen
+    assert evidence in screen
+    total = screen.partition("expects the list to gain ")[2].split()[0]
+    assert f"<td><b>{total}</b></tr>" in page
+    assert ('id="ledger"' in page) == bool(gains)
 
 
 def first_screen(page: str) -> str:

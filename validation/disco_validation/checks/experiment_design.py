@@ -74,7 +74,9 @@ def _check_arms(preparation: Preparation, profile: Profile, config: Config) -> I
     by_suffix = defaultdict(list)
     for arm, suffix in columns.suffixes(list(arms)).items():
         by_suffix[suffix].append(repr(arm))
-    clashes = [" and ".join(alike) for suffix, alike in by_suffix.items() if len(alike) > 1 or not suffix]
+    clashes = [
+        " and ".join(sorted(alike)) for suffix, alike in by_suffix.items() if len(alike) > 1 or not suffix
+    ]
     fault = f"arms in column {column!r} must differ in more than case and spacing: {'; '.join(clashes)}."
     yield verdict("arm_names", "Every arm has a column name of its own.", fault if clashes else None)
 
