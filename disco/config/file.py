@@ -49,7 +49,13 @@ class Config(Section):
         section = self.exposures
         if not (section.user_id and section.time):
             return None
-        return Timeline(user_id=section.user_id, time=section.time, window=section.outcome_window_days or 0)
+        return Timeline(
+            user_id=section.user_id,
+            time=section.time,
+            window=section.outcome_window_days or 0,
+            propensity=section.propensity,
+            random=section.random_column,
+        )
 
     @property
     def sources(self) -> list[Source]:

@@ -20,7 +20,7 @@ from disco.data.experiment_faults import (
     small_arm_fault,
     time_fault,
 )
-from disco.data.history import Timeline, Visits
+from disco.data.history import Timeline
 from disco.data.labels import Label, as_labels, as_numbers, label_of, require_columns
 from disco.data.periods import OTHER_DOSE, count_by_hour, find_periods
 from disco.data.profile import (
@@ -61,7 +61,14 @@ class Roles:
     def timeline(self) -> Timeline | None:
         if not (self.user_id and self.time):
             return None
-        return Timeline(user_id=self.user_id, time=self.time, window=self.window)
+        random = self.random if isinstance(self.random, str) else None
+        return Timeline(
+            user_id=self.user_id,
+            time=self.time,
+            window=self.window,
+            propensity=self.propensity,
+            random=random,
+        )
 
     def check(self, frame: pd.DataFrame) -> None:
         if isinstance(self.features, str) or not len(self.features):
@@ -98,7 +105,7 @@ class Roles:
         if frame.empty:
             raise DataError("The frame has no rows.")
         for name in (*self.treatment, self.outcome, *optional):
-            _refuse(frame, frame[name].isna().to_numpy(), f"{name!r} is missing")
+            refuse_rows(frame, frame[name].isna().to_numpy(), f"{name!r} is missing")
 
 
 def prepare(frame: pd.DataFrame, roles: Roles) -> tuple[pd.DataFrame, Profile, tuple[Label, ...]]:
@@ -106,19 +113,19 @@ def prepare(frame: pd.DataFrame, roles: Roles) -> tuple[pd.DataFrame, Profile, t
     roles.check(frame)
     features = list(dict.fromkeys(roles.features))
     outcome = as_numbers(roles.outcome, frame[roles.outcome])
-    _refuse(frame, ~(np.abs(outcome) < 1e18), f"{roles.outcome!r} is infinite")
+    refuse_rows(frame, ~(np.abs(outcome) < 1e18), f"{roles.outcome!r} is infinite")
     gaps = np.full(len(frame), np.nan)
-    random = _flags(frame, roles.random) if isinstance(roles.random, str) else np.ones(len(frame), bool)
+    random = read_flags(frame, roles.random) if isinstance(roles.random, str) else np.ones(len(frame), bool)
     given = gaps
     if roles.propensity:
         given = np.where(random, as_numbers(roles.propensity, frame[roles.propensity]), np.nan)
-        _refuse(frame, random & np.isnan(given), f"{roles.propensity!r} is missing")
-    _refuse(frame, (given <= 0) | (given > 1), f"{roles.propensity!r} is not a probability above 0")
+        refuse_rows(frame, random & np.isnan(given), f"{roles.propensity!r} is missing")
+    refuse_rows(frame, (given <= 0) | (given > 1), f"{roles.propensity!r} is not a probability above 0")
 
     exposure = pd.DataFrame(
         {columns.OUTCOME: outcome, columns.PROPENSITY: given, **_treatments(frame, roles)}
     )
-    time = _times(frame, roles.time) if roles.time else gaps
+    time = read_times(frame, roles.time) if roles.time else gaps
     text = [name for name in features if name in roles.categorical or _holds_labels(name, frame[name])]
     if roles.user_id:
         user = pd.factorize(frame[roles.user_id], sort=True)[0]
@@ -170,31 +177,7 @@ def prepare(frame: pd.DataFrame, roles: Roles) -> tuple[pd.DataFrame, Profile, t
     return finished, profile, labels
 
 
-def visits(log: pd.DataFrame, users: pd.DataFrame, timeline: Timeline) -> tuple[Visits, Visits]:
-    """Who and when, in a log and in the rows to score. Rows with no time column come after the whole log."""
-    user_id, time = timeline.user_id, timeline.time
-    require_columns(log, [user_id, time])
-    require_columns(users, [user_id, *{time} & {*users}])
-    for frame, name in ((log, user_id), (log, time), (users, user_id)):
-        _refuse(frame, frame[name].isna().to_numpy(), f"{name!r} is missing")
-    then = _times(log, time)
-    if time in users:
-        _refuse(users, users[time].isna().to_numpy(), f"{time!r} is missing")
-        if len(log) and len({pd.api.types.is_numeric_dtype(each[time]) for each in (log, users)}) > 1:
-            raise DataError(
-                f"{time!r} must hold dates in both the users and the history, or numbers in both."
-            )
-        now = _times(users, time)
-    else:
-        now = np.full(len(users), np.nextafter(then.max(initial=-1e18) + timeline.window, np.inf))
-    ids = [log[user_id], users[user_id]]
-    if ids[0].dtype != ids[1].dtype:  # 5, 5.0 and "5" are one user
-        ids = [as_labels(each).to_pandas().astype(object) for each in ids]
-    user = pd.factorize(pd.concat(ids))[0]
-    return Visits(user[: len(log)], then), Visits(user[len(log) :], now)
-
-
-def _refuse(frame: pd.DataFrame, faulty: np.ndarray, fault: str) -> None:
+def refuse_rows(frame: pd.DataFrame, faulty: np.ndarray, fault: str) -> None:
     if faulty.any():
         raise DataError(
             f"{fault} in {faulty.sum():,} rows, such as those at {frame.index[faulty][:3].tolist()}."
@@ -219,17 +202,17 @@ def _holds_labels(name: str, column: pd.Series) -> bool:
     )
 
 
-def _flags(frame: pd.DataFrame, name: str) -> np.ndarray:
+def read_flags(frame: pd.DataFrame, name: str) -> np.ndarray:
     flags = as_labels(frame[name]).to_pandas().astype(str).str.strip().str.lower().map(FLAGS)
-    _refuse(frame, flags.isna().to_numpy(), f"{name!r} is not true or false")
+    refuse_rows(frame, flags.isna().to_numpy(), f"{name!r} is not true or false")
     return np.asarray(flags, bool)
 
 
-def _times(frame: pd.DataFrame, name: str) -> np.ndarray:
+def read_times(frame: pd.DataFrame, name: str) -> np.ndarray:
     if pd.api.types.is_numeric_dtype(frame[name]):
         return as_numbers(name, frame[name]).astype(np.float64)
     moments = pd.to_datetime(frame[name], format="ISO8601", utc=True, errors="coerce")
-    _refuse(frame, moments.isna().to_numpy(), f"{name!r} is not a number or a date written year first")
+    refuse_rows(frame, moments.isna().to_numpy(), f"{name!r} is not a number or a date written year first")
     return ((moments - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)).to_numpy()
 
 

@@ -14,11 +14,13 @@ MANY_EXPOSURES, MANY_MEDIANS = 100, 10  # a user with more than both is thinned
 
 
 class Timeline(BaseModel, frozen=True):
-    """The columns that put a log's exposures in order."""
+    """The columns that put a log's exposures in order, and say which of them a rule chose."""
 
     user_id: str
     time: str
     window: float = 0  # the days that an outcome takes
+    propensity: str | None = None
+    random: str | None = None  # the column that marks the rows drawn at random
 
 
 class Visits(NamedTuple):
@@ -34,6 +36,10 @@ class Visits(NamedTuple):
         """Each row's place among its user's, from 0. A user's rows must be together."""
         rows = np.arange(len(self.user))
         return np.asarray(rows - np.maximum.accumulate(np.where(self._follows(), 0, rows)))
+
+    def lengths(self) -> np.ndarray:
+        """How many rows each user has, in the order of the users."""
+        return np.diff(np.flatnonzero(~self._follows()), append=len(self.user))
 
     def gaps(self) -> np.ndarray:
         """The days since the same user's previous row; infinite for the first."""
@@ -75,8 +81,8 @@ def thinned(user: np.ndarray) -> np.ndarray:
 
     A bot or a test account would otherwise outweigh thousands of users, so it keeps evenly spaced rows.
     """
-    position = Visits(user, user).positions()
-    lengths = np.diff(np.flatnonzero(position == 0), append=len(user))
+    visits = Visits(user, time=np.empty(0))
+    position, lengths = visits.positions(), visits.lengths()
     most = max(MANY_EXPOSURES, MANY_MEDIANS * np.median(lengths)) if len(user) else 1
     return np.asarray(position % np.repeat(np.ceil(lengths / most), lengths) == 0)
 

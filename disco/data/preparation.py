@@ -84,7 +84,6 @@ class Preparation(BaseModel, frozen=True):
     small_arms: dict[str, int] = {}  # those of them that have too few training rows, and how many
     today: float = 0  # the as-of date in the prepared times
     lists: tuple[str, ...] = ()  # the names of the earlier lists that were read
-    today: float = 0  # as the prepared tables count time
     repeats: bool = False  # some user has exposures at two times, so the population is in buckets
     dated_users: DatedUsers | None = None
     events: EventSummary | None = None

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from itertools import product
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +20,11 @@ from disco.evaluation.policy import lead_over
 from disco.evaluation.records import Assessment, Comparison, Evaluation, HistoryWorth
 
 Model = TypeVar("Model", bound=Scorer)
+
+
+class Scores(NamedTuple):
+    role: str
+    personal: bool = False
 
 
 class Evaluator(Generic[Model]):
@@ -56,17 +61,18 @@ class Evaluator(Generic[Model]):
         adjuster = challenger if _adjusts(challenger, tonight) else None
         sample = self._with_personal_outcomes(sample)
         self.assessors = {
-            (role, personal): Assessor(
+            Scores(role, personal): Assessor(
                 model, tonight, budget, sample, adjuster, columns.PREFIX + role if personal else None
             )
             for role, model in self.models.items()
-            for personal in {False, _reads_history(model)}
+            for personal in {False, model.reads_history}
         }
         # Any of the challenger's scores may meet any of the champion's, and personal scores meet their own.
         self.pairs = [
             (new, old)
             for new, old in product(self.assessors, repeat=2)
-            if (new[0], old[0]) == ("challenger", "champion") or (new[0] == old[0] and new[1] > old[1])
+            if (new.role, old.role) == ("challenger", "champion")
+            or (new.personal and old == Scores(new.role))
         ]
 
     def summarise(self, table: pa.Table) -> Sums:
@@ -96,7 +102,7 @@ class Evaluator(Generic[Model]):
 
     def conclude(self, sums: Sums) -> Evaluation:
         """Empty `sums` stand for an empty holdout."""
-        if ("challenger", False) not in sums:
+        if Scores("challenger") not in sums:
             empty = Assessment(rows=0)
             champion = empty if "champion" in self.models else None
             return Evaluation(rows=0, challenger=empty, champion=champion, incomparable=self.incomparable)
@@ -111,7 +117,7 @@ class Evaluator(Generic[Model]):
 
     def _with_personal_outcomes(self, exposures: pa.Table) -> pa.Table:
         for role, model in self.models.items():
-            if _reads_history(model):
+            if model.reads_history:
                 outcomes = model.personal_outcomes(exposures)
                 lists = pa.FixedSizeListArray.from_arrays(outcomes.ravel(), outcomes.shape[1])
                 exposures = exposures.append_column(columns.PREFIX + role, lists)
@@ -120,7 +126,7 @@ class Evaluator(Generic[Model]):
     def _assess(self, role: str, sums: Sums) -> Assessment:
         """By the personal scores, if the model has any and they are not measurably worse."""
         layer3 = conclude_layer3(sums["layer3", role]) if ("layer3", role) in sums else None
-        keys = [(role, personal) for personal in (False, True) if (role, personal) in self.assessors]
+        keys = sorted(scores for scores in self.assessors if scores.role == role)
         found = [self.assessors[key].conclude(sums[key], layer3) for key in keys]
         if len(found) == 1:
             return found[0]
@@ -143,15 +149,13 @@ class Evaluator(Generic[Model]):
         return (personal if worth.used else plain).model_copy(update={"history": worth})
 
     def _compare(self, found: Mapping[str, Assessment], sums: Sums) -> Comparison:
-        spending = tuple((role, bool(each.history and each.history.used)) for role, each in found.items())
+        spending = tuple(
+            Scores(role, bool(each.history and each.history.used)) for role, each in found.items()
+        )
         offers, improvement = conclude_pair(sums[spending], found["challenger"].doubly_robust)
         new, old = (set(model.profile.treatment.arms[1:]) for model in self.models.values())
-        shared = set(self.assessors["champion", False].arms[1:])
+        shared = set(self.assessors[Scores("champion")].arms[1:])
         return Comparison(offers=offers, improvement=improvement, same_offers=new == old == shared)
-
-
-def _reads_history(model: Scorer) -> bool:
-    return model.findings.history == "learned"
 
 
 def _adjusts(model: Scorer, tonight: Profile) -> bool:

@@ -132,7 +132,9 @@ class DiscoModel:
 
         `all_luck` and `all_trait` are two scenarios, and not bounds: see docs/model.md.
         """
-        pasts = self._history(frame, history)
+        pasts, timeline = self._history(frame, history), self.profile.timeline
+        if pasts and timeline and self.profile.outcome.name in frame and timeline.time not in frame:
+            raise DataError(f"Rows with an outcome need {timeline.time!r}, or `history` may count it twice.")
         if reduction == "sample":
             draws = np.random.default_rng(seed).standard_normal((len(self.arms), len(frame)), np.float32)
             return self._by_arm(frame, lambda each, rows: each.at(torch.from_numpy(draws[:, rows])), pasts)
@@ -233,6 +235,10 @@ class DiscoModel:
         """The features that scoring reads. Training dropped the rest."""
         used = {name for name, _ in self.predictor.encoder.slots}
         return tuple(name for name in self.features if name in used)
+
+    @property
+    def reads_history(self) -> bool:
+        return self.predictor.history is not None
 
     @property
     def may_lack_comparisons(self) -> bool:

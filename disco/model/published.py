@@ -27,7 +27,7 @@ def nightly_columns(
 ) -> dict[str, np.ndarray]:
     """`score_columns`, and the personal scores. `exposures` holds every finished one of these users."""
     predictor, outcomes, history = model.predictor, model.outcomes(users), None
-    if predictor.history and exposures:
+    if predictor.history and exposures is not None:
         tonight = np.full(len(users), np.nextafter(today, np.inf))
         asked = Visits(np.asarray(users[columns.USER_HASH]), tonight)
         history = History(prepared_log(predictor, exposures), asked)

@@ -93,7 +93,6 @@ def prepare(
         small_arms=counts.small_arms,
         today=today,
         lists=tuple(each.name for each in lists),
-        today=today,
         repeats=repeats,
         dated_users=dated,
         events=summary,

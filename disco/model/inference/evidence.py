@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from disco.data import columns, frames
+from disco.data import columns, history_frames
 from disco.data.history import Timeline, Visits
 from disco.data.labels import Column, Table, as_numbers, column_names, require_columns
 from disco.errors import DataError
@@ -36,19 +36,22 @@ class Log(NamedTuple):
 
     evidence: Evidence
     visits: Visits
+    by_rule: np.ndarray  # whether each was not left to chance
     rows: np.ndarray  # where each was in its table
 
     @classmethod
-    def of(cls, evidence: Evidence, visits: Visits) -> Self:
+    def of(cls, evidence: Evidence, visits: Visits, by_rule: np.ndarray) -> Self:
         arm, outcome = evidence.treated.arm.numpy(), evidence.outcome.numpy()
         rows = np.flatnonzero(
             evidence.treated.known.numpy() & np.isfinite(outcome) & np.isfinite(visits.time)
         )
         rows = rows[np.lexsort((outcome[rows], arm[rows], visits.time[rows], visits.user[rows]))]
-        return cls(evidence.part(rows, evidence.outcome.device), visits.take(rows), rows)
+        return cls(evidence.part(rows, evidence.outcome.device), visits.take(rows), by_rule[rows], rows)
 
     def part(self, rows: np.ndarray, device: torch.device) -> Self:
-        return type(self)(self.evidence.part(rows, device), self.visits.take(rows), self.rows[rows])
+        return type(self)(
+            self.evidence.part(rows, device), self.visits.take(rows), self.by_rule[rows], self.rows[rows]
+        )
 
 
 class History(NamedTuple):
@@ -92,8 +95,11 @@ def logged_history(
     names = [timeline.user_id, timeline.time, *profile.treatment.columns, profile.outcome.name, *features]
     if missing := [name for name in names if name not in log]:
         raise DataError(f"`history` lacks {missing}. It needs each exposure's columns, named as in `fit`.")
-    then, now = frames.visits(log, users, timeline)
-    return History(Log.of(from_frame(predictor, log), then), now)
+    log = log.dropna(subset=[profile.outcome.name, *profile.treatment.columns])
+    then, now = history_frames.visits(log, users, timeline)
+    return History(
+        Log.of(from_frame(predictor, log), then, history_frames.chosen_by_rule(log, timeline)), now
+    )
 
 
 def from_prepared(predictor: Predictor, exposures: Table) -> Evidence:
@@ -107,7 +113,9 @@ def from_prepared(predictor: Predictor, exposures: Table) -> Evidence:
 
 
 def prepared_log(predictor: Predictor, exposures: Table) -> Log:
-    return Log.of(from_prepared(predictor, exposures), prepared_visits(exposures))
+    certain = as_numbers(columns.PROPENSITY, exposures[columns.PROPENSITY]) == 1
+    by_rule = certain | ~np.asarray(exposures[columns.RANDOM], bool)
+    return Log.of(from_prepared(predictor, exposures), prepared_visits(exposures), by_rule)
 
 
 def prepared_treatment(predictor: Predictor, exposures: Table) -> Treated:

@@ -10,11 +10,11 @@ from torch import Tensor
 from disco.data.history import Visits, last_closed, shares
 from disco.data.weights import periods_of
 from disco.model.inference.evidence import Evidence, Log
-from disco.model.nn.history import HistoryNet, Offered, Past, Reading, Terms, Traits, fade, update
+from disco.model.nn.history import HistoryNet, Offered, Past, Reading, Running, Terms, Traits, fade, update
 from disco.model.nn.predictor import Predictor, Treated, UserForecasts
 from disco.model.outcomes.family import Forecast, LatentScore
 
-MAX_SCORE = 8  # so that one freak outcome cannot outweigh a whole history
+MAX_EDGE = 8  # so that one freak outcome cannot outweigh a whole history
 
 
 class Observed(NamedTuple):
@@ -31,7 +31,7 @@ class Observed(NamedTuple):
         score, seen = family.part_scores(forecast, family.winsorise(evidence.outcome.nan_to_num(0, 0, 0)))
         return cls(
             offer(predictor, users, treated, forecast),
-            score._replace(edge=score.edge.clamp(-MAX_SCORE, MAX_SCORE)),
+            score._replace(edge=score.edge.clamp(-MAX_EDGE, MAX_EDGE)),
             seen & treated.known & evidence.outcome.isfinite(),
         )
 
@@ -42,6 +42,7 @@ class Lookback(NamedTuple):
     last: Tensor  # a row of `Sequences`
     age: Tensor  # in days
     known: Tensor
+    time: Tensor
 
 
 def offer(predictor: Predictor, users: UserForecasts, treated: Treated, forecast: Forecast) -> Offered:
@@ -52,7 +53,7 @@ def offer(predictor: Predictor, users: UserForecasts, treated: Treated, forecast
     return Offered(
         given=treated.code - predictor.arm_codes[:, :1],
         arm=treated.arm,
-        effect=(before.edge - after.edge).clamp(-MAX_SCORE, MAX_SCORE),
+        effect=(before.edge - after.edge).clamp(-MAX_EDGE, MAX_EDGE),
         level=family.link(control.mean),
         noise=family.noise(forecast).clamp_min(1e-30).log(),
     )
@@ -78,8 +79,7 @@ class Sequences:
     def __init__(self, predictor: Predictor, net: HistoryNet, log: Log) -> None:
         self.net, self.visits, self.device = net, log.visits, predictor.device
         self.window, self.treatment = predictor.spec.profile.window, predictor.coder.treatment
-        position = log.visits.positions()
-        lengths = np.diff(np.flatnonzero(position == 0), append=len(position))
+        position, lengths = log.visits.positions(), log.visits.lengths()
         self.order = np.lexsort((-np.repeat(lengths, lengths), position))
         self.places, self.sizes = np.argsort(self.order), np.bincount(position).tolist()
 
@@ -90,6 +90,7 @@ class Sequences:
         self.weight = as_outcome * self.observed.seen
         self.gaps = self._laid_out(np.where(position > 0, log.visits.gaps(), 0))
         self.period = self._periods(log.visits.take(self.order))
+        self.by_rule = torch.from_numpy(log.by_rule[self.order]).to(self.device)
         self.own_past = self.look_back(log.visits.take(self.order))
 
         added = as_exposure * net.counted(self.observed.offered, self.observed.score.moments()[0][0])
@@ -103,28 +104,38 @@ class Sequences:
         last = last_closed(self.visits, asked, self.window)
         # The data says nothing of shorter gaps, and a trait that fades within one passes for luck.
         age = np.fmax(asked.time - self.visits.time[last], self.net.spec.shortest_gap)
-        parts = self.places[last], age.astype(np.float32), last >= 0
+        parts = self.places[last], age.astype(np.float32), last >= 0, asked.time.astype(np.float32)
         return Lookback(*(torch.from_numpy(part).to(self.device) for part in parts))
 
-    def counts_at(self, back: Lookback) -> Tensor:
-        return self._counts[..., back.last] * (self.net.counts_left(back.age) * back.known)
+    def running_at(self, back: Lookback) -> Running:
+        return Running(
+            self._counts[..., back.last] * (self.net.counts_left(back.age) * back.known), back.time
+        )
 
     def terms(self) -> Terms:
-        return self.net.terms(self.observed.offered, self.counts_at(self.own_past))
+        return self.net.terms(self.observed.offered, self.running_at(self.own_past))
 
     def scores(self) -> LatentScore:
-        return self.net.centred(self.observed.score, self.observed.offered, self.period)
+        return self.net.centred(self.observed.score, self.observed.offered, self.period, self.by_rule)
 
     def filtered(self, reading: Reading, score: LatentScore) -> Traits:
         """The posterior just after each exposure."""
 
         def step(mean: Tensor, explained: Tensor, left: Tensor, *exposure: Tensor) -> Traits:
-            loading, edge, side, weight = exposure
-            return update(fade(Traits(mean, explained), left), loading, LatentScore(edge, side), weight)
+            loadings, luck, edge, side, weight = exposure
+            return update(
+                fade(Traits(mean, explained), left), loadings, luck, LatentScore(edge, side), weight
+            )
 
-        traits = self.net.spec.traits
+        traits, luck = self.net.spec.traits, self.net.luck(reading.loadings, score)
         prior = [self.gaps.new_zeros(traits, 1), self.gaps.new_zeros(traits, traits, 1)]
-        inputs = [self.net.traits_left(self.gaps), reading.loadings, *score.less(reading.shift), self.weight]
+        inputs = [
+            self.net.traits_left(self.gaps),
+            reading.loadings,
+            luck,
+            *score.less(reading.shift),
+            self.weight,
+        ]
         return Traits(*_scan(step, prior, inputs, self.sizes))
 
     def traits_at(self, filtered: Traits, back: Lookback) -> Traits:
@@ -137,7 +148,7 @@ class Sequences:
 
         def past(asked: Visits) -> Past:
             back = self.look_back(asked)
-            return Past(self.traits_at(filtered, back), self.counts_at(back), self._periods(asked))
+            return Past(self.traits_at(filtered, back), self.running_at(back), self._periods(asked))
 
         return past
 
@@ -146,6 +157,16 @@ class Sequences:
 
     def _laid_out(self, values: np.ndarray) -> Tensor:
         return torch.tensor(values[self.order], dtype=torch.float32, device=self.device)
+
+
+def no_past(predictor: Predictor, net: HistoryNet, asked: Visits) -> Past:
+    time = torch.tensor(asked.time, dtype=torch.float32, device=predictor.device)
+    traits, rows = net.spec.traits, len(time)
+    return Past(
+        Traits(time.new_zeros(traits, rows), time.new_zeros(traits, traits, rows)),
+        Running(time.new_zeros(len(net.half_lives), len(predictor.shares) + 2, rows), time),
+        torch.from_numpy(periods_of(predictor.coder.treatment, asked.time)).to(predictor.device),
+    )
 
 
 def _scan(

@@ -2,22 +2,25 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from disco.data.history import whole_users
+from disco.data.history import Visits, whole_users
 from disco.data.labels import Table, require_columns
 from disco.model.inference.evidence import Evidence, History, Log, Rows, from_frame
-from disco.model.inference.filtering import Sequences
+from disco.model.inference.filtering import Sequences, no_past
 from disco.model.inference.personal import PersonalPosterior
 from disco.model.inference.posterior import Posterior
+from disco.model.nn.history import Past
 from disco.model.nn.predictor import Predictor
 from disco.model.threads import in_threads
 
 Question = Callable[[Posterior, Rows], Tensor]
+Answered = tuple[np.ndarray, np.ndarray]  # some rows, and their answers
 Chunk = TypeVar("Chunk")
 
 CHUNK_ROWS = {"cpu": 1 << 15, "cuda": 1 << 20}
@@ -48,7 +51,7 @@ def uplifts(predictor: Predictor, outcomes: np.ndarray) -> np.ndarray:
 def personal(
     predictor: Predictor, table: Table, history: History | None, layer_2: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Outcomes and uplifts from the features and the past. A row with no past keeps those of `layer_2`."""
+    """Outcomes and uplifts from the features and the past. Rows that it does not move keep `layer_2`."""
     if history is None:
         return layer_2, uplifts(predictor, layer_2)
     means, gains = layer_2.copy(), uplifts(predictor, layer_2)
@@ -69,11 +72,9 @@ def ask(
 
     if not answered:
         return np.concatenate(_each(answer, _slices(len(evidence.outcome), device), device), axis=-1)
-    done = np.concatenate([rows for rows, _ in answered])
-    rest = np.delete(np.arange(len(evidence.outcome)), done)
-    others = _each(answer, [rest[part] for part in _slices(len(rest), device)], device)
-    answers = np.concatenate([*(each for _, each in answered), *others], axis=-1)
-    return answers[..., np.argsort(np.append(done, rest))]
+    rest = _remaining(evidence, answered, device)
+    rows, answers = zip(*answered, *zip(rest, _each(answer, rest, device), strict=True), strict=True)
+    return np.concatenate(answers, axis=-1)[..., np.argsort(np.concatenate(rows))]
 
 
 def from_past(predictor: Predictor, log: Log, asked: Log, question: Question) -> np.ndarray:
@@ -89,26 +90,41 @@ def own_outcomes(predictor: Predictor, log: Log, asked: Log) -> np.ndarray:
 
 def _with_pasts(
     predictor: Predictor, evidence: Evidence, history: History | None, question: Question
-) -> list[tuple[np.ndarray, np.ndarray]]:
-    """The rows that have a past, in chunks, each with its answers."""
+) -> list[Answered]:
+    """The rows whose answers depend on the history, in chunks, each with its answers."""
     net, device = predictor.history, predictor.device
     if net is None or history is None:
         return []
 
     @torch.inference_mode()
-    def answer(part: tuple[np.ndarray, np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
+    def answer(rows: np.ndarray, past: Callable[[Visits], Past]) -> Answered:
+        own = evidence.part(rows, device)
+        posterior = PersonalPosterior(predictor, own, net, past(history.asked.take(rows)))
+        return rows, question(posterior, rows).cpu().numpy()
+
+    @torch.inference_mode()
+    def answer_users(part: tuple[np.ndarray, np.ndarray]) -> list[Answered]:
         logged, asked = part
         sequences = Sequences(predictor, net, history.log.part(logged, device))
         asked = asked[sequences.look_back(history.asked.take(asked)).known.cpu().numpy()]
-        past, answers = sequences.pasts(), []
-        for rows in (asked[chunk] for chunk in _slices(len(asked), device)):
-            own, known = evidence.part(rows, device), past(history.asked.take(rows))
-            posterior = PersonalPosterior(predictor, own, net, known)
-            answers.append((rows, question(posterior, rows).cpu().numpy()))
-        return answers
+        past = sequences.pasts()
+        return [answer(asked[chunk], past) for chunk in _slices(len(asked), device)]
 
     parts = list(whole_users(history.log.visits, history.asked, CHUNK_ROWS[device.type]))
-    return [each for part in in_threads(answer, parts, worthwhile=device.type == "cpu") for each in part]
+    on_cpu = device.type == "cpu"
+    answered = [each for part in in_threads(answer_users, parts, worthwhile=on_cpu) for each in part]
+    if net.shifts_everyone:
+        chunks, nothing = _remaining(evidence, answered, device), partial(no_past, predictor, net)
+        answered += in_threads(partial(answer, past=nothing), chunks, worthwhile=on_cpu)
+    return answered
+
+
+def _remaining(evidence: Evidence, answered: list[Answered], device: torch.device) -> list[np.ndarray]:
+    left = np.ones(len(evidence.outcome), bool)
+    for rows, _ in answered:
+        left[rows] = False
+    rest = np.flatnonzero(left)
+    return [rest[chunk] for chunk in _slices(len(rest), device)]
 
 
 def _slices(rows: int, device: torch.device, width: int = ENSEMBLE_WIDTH) -> list[slice]:

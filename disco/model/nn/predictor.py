@@ -178,13 +178,16 @@ class Predictor(nn.Module):
         means = self.shifted(means)
         centre = self.centre(means)
         means = centre + torch.lerp(self.average_effects, means - centre, self.slope)
-        lowest, highest = self.family.bounds
         if self.wide:
             plain, scaled = self.wide(values).chunk(2)
             means = torch.addcmul(means + plain, scaled, self.scale(centre))
+        return self.in_range(means)
+
+    def in_range(self, means: Tensor) -> Tensor:
+        """Moving all arms together keeps an outcome in range without changing an uplift."""
+        lowest, highest = self.family.bounds
         if lowest == -math.inf:
             return means
-        # Moving all arms together keeps an outcome in range without changing an uplift.
         means = means + (lowest - means.amin(0)).clamp_min(0) - (means.amax(0) - highest).clamp_min(0)
         return means.clamp(lowest, highest)
 

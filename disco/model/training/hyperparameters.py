@@ -131,9 +131,10 @@ class Wide(NamedTuple):
     all_idle_odds: float = 0.6
 
 
-class History(NamedTuple):
-    sample_rows: int = 400_000  # of users who repeat, for the pairs and the histories
-    longest: int = 100  # of a user's latest exposures, so that one user cannot fill the sample
+class Filtering(NamedTuple):
+    sample_rows: int = 400_000  # for the pairs and the histories
+    sample_cells: int = 40_000_000  # rows times features
+    longest: int = 400  # of a user's latest exposures, so that one user cannot fill the sample
     max_rows: int = 120_000  # a few dozen weights need no more
     max_cells: int = 6_000_000  # rows times traits squared, which bounds the time of a step
     max_own_traits: int = 10  # the commonest offers each get a trait of their own
@@ -146,6 +147,10 @@ class History(NamedTuple):
     loading_spread: float = 0.5
     offset_spread: float = 0.3
     sparsity: float = 3  # about the z-score at which a weight outside the usual few leaves zero
+    weight_error: float = 2  # roughly, a weight's standard error from one row
+    wear_error: float = 5
+    all_real: float = 0.35  # the chance that the differences in uplift are as the likelihood says
+    none_real: float = 0.4
 
     filter_steps: int = 100
     min_gain: float = 10  # in log-likelihood, to use histories at all
@@ -156,4 +161,4 @@ class History(NamedTuple):
     min_bend_gain: float = 3
 
 
-HYPER, WIDE, HISTORY = Hyperparameters(), Wide(), History()
+HYPER, WIDE, HISTORY = Hyperparameters(), Wide(), Filtering()

@@ -23,8 +23,7 @@ from disco.model.training.calibration.steps import Calibration, calibrate
 from disco.model.training.checkpoint import Checkpointer
 from disco.model.training.distillation import SAMPLE_ROWS, distil
 from disco.model.training.examples import collect
-from disco.model.training.history import fit_history
-from disco.model.training.history_targeting import arms_follow_pasts, with_corrected_levels
+from disco.model.training.history.steps import learn_histories
 from disco.model.training.hyperparameters import HYPER, Schedule
 from disco.model.training.input_selection import misfit_inputs, most_promising, penalty, significant
 from disco.model.training.loop import Phase, minimise
@@ -89,7 +88,7 @@ class _Fit:
         labels = [(each.name, False) for each in profile.features if each.kind == "categorical"]
         slots = list(dict.fromkeys([*slots_of(self.candidates), *labels]))
         untrained = Predictor(spec, slots, self.seed).to(device)
-        self.sampler = RepeatSampler(self.seed)
+        self.sampler = RepeatSampler(profile, self.seed)
         self.predictor, self.examples = collect(untrained, self.sampler.sift(batches), self.seed)
         fold = self.examples.fold_key % self.plan.folds
         self.held_out = fold == torch.arange(members, device=device)[:, None]
@@ -101,10 +100,12 @@ class _Fit:
         centre_embeddings(self.predictor, self.examples)
         self._learn_population()
         repeats = self.sampler.repeats(self.predictor)
-        if not self._learn_traits(repeats):
+        if not (repeats and self._learn_traits(repeats)):
             return self._findings(found, learned=False)
         findings = self._findings(found, learned=True)
-        self.predictor, targeted = collectives.on_first_worker(partial(self._with_history, repeats))
+        self.predictor, targeted = collectives.on_first_worker(
+            lambda: learn_histories(self.predictor.cpu(), repeats)
+        )
         history = "learned" if self.predictor.history else "no pattern"
         return findings.model_copy(update={"history": history, "targeted": findings.targeted or targeted})
 
@@ -222,13 +223,6 @@ class _Fit:
         )
         self._minimise(phase)
         return True
-
-    def _with_history(self, repeats: Repeats) -> tuple[Predictor, bool]:
-        """Also says whether offers followed users' pasts, in a log that does not say so."""
-        fitted = fit_history(self.predictor.cpu(), repeats)
-        if repeats.designed or not fitted.history or not arms_follow_pasts(fitted, repeats):
-            return fitted, False
-        return fit_history(with_corrected_levels(fitted, repeats), repeats), True
 
     def _minimise(self, phase: Phase) -> None:
         minimise(phase, self.checkpointer, self.seed)

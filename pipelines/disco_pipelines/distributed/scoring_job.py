@@ -23,8 +23,8 @@ from disco_pipelines.distributed import batches, buckets
 from disco_pipelines.distributed.scoring_device import gpus_for
 
 
-class Pasts(NamedTuple):
-    exposures: Path  # in the same buckets as the population
+class FinishedExposures(NamedTuple):
+    folder: Path  # in the same buckets as the population
     today: float
 
 
@@ -38,28 +38,32 @@ class Scorer:
     with_eligibility: bool = False
 
     def write_scores(
-        self, population: Path, target: Path, device: Device = "auto", pasts: Pasts | None = None
+        self,
+        population: Path,
+        target: Path,
+        device: Device = "auto",
+        finished: FinishedExposures | None = None,
     ) -> int:
         model = load_model(self.model)
         needed = [columns.USER_ID, columns.ELIGIBLE, *model.used_features]
         needed += [name for name in batches.columns_with(population, ()) if name in PUBLISHED_AS]
         gpus = gpus_for(self.scores, population, device)
-        if pasts is None or model.findings.history != "learned":
+        if finished is None or not model.reads_history:
             return batches.map_parquet(population, needed, self.scores, target, gpus)
-        logged = [name for name in self._logged(pasts.exposures) if name != columns.USER_ID]
+        logged = [name for name in self._logged(finished.folder) if name != columns.USER_ID]
 
         def with_pasts(file: Path) -> Iterator[pa.Table]:
-            log = buckets.read_bucket(pasts.exposures, file, logged)
+            log = buckets.read_bucket(finished.folder, file, logged)
             for users in batches.read_file(file, [*needed, columns.USER_HASH]):
                 own = pc.is_in(log[columns.USER_HASH], users[columns.USER_HASH].combine_chunks())
-                yield self.scores(users, log.filter(own), pasts.today)
+                yield self.scores(users, log.filter(own), finished.today)
 
         files = batches.parquet_files(population)
         return batches.map_files(files, with_pasts, target, batches.count_rows(population), gpus)
 
     def write_counterfactuals(self, exposures: Path, target: Path, device: Device = "auto") -> int:
         latest, needed = pc.field(columns.LATEST), self._logged(exposures)
-        wanted = None if load_model(self.model).findings.history == "learned" else latest
+        wanted = None if load_model(self.model).reads_history else latest
 
         def of_bucket(file: Path) -> Iterator[pa.Table]:
             yield self.counterfactuals(buckets.read_bucket(exposures, file, needed, wanted))

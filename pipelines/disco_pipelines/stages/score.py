@@ -13,7 +13,7 @@ def run(night: Night) -> Scoring:
 
     def work(folder: Path, line: Line) -> Scoring:
         from disco_pipelines.distributed.batches import parquet_files
-        from disco_pipelines.distributed.scoring_job import Pasts, Scorer
+        from disco_pipelines.distributed.scoring_job import FinishedExposures, Scorer
 
         night.start_ray()
         files = len(parquet_files(population)) + len(
@@ -22,14 +22,16 @@ def run(night: Night) -> Scoring:
         line.fraction = lambda: len(list(folder.glob("*/*.parquet"))) / files
         scorer = Scorer(night.saved_model(model), model.number, night.as_of, bool(users and users.eligible))
         prepared = night.preparation
-        pasts = (
-            Pasts(exposures, prepared.today) if prepared.repeats and not night.gate.training_faults else None
+        finished = (
+            FinishedExposures(exposures, prepared.today)
+            if prepared.repeats and not night.gate.training_faults
+            else None
         )
-        rows = {"scores": scorer.write_scores(population, folder / "scores", device, pasts)}
+        rows = {"scores": scorer.write_scores(population, folder / "scores", device, finished)}
         line.result = f"{rows['scores']:,} users, by version {model.number}"
         if night.gate.training_faults:
             warning = "There are no counterfactuals, because the exposures were refused."
-            if night.load_model(model).findings.history == "learned":
+            if night.load_model(model).reads_history:
                 warning += " For the same reason, personal scores come from the features alone."
             return Scoring(rows=rows, warnings=(warning,))
         rows["counterfactuals"] = scorer.write_counterfactuals(exposures, folder / "counterfactuals", device)

@@ -97,9 +97,11 @@ class Formula:
 
     @property
     def findings(self):
-        return SimpleNamespace(
-            targeted=self.propensities is not None, history="learned" if self.personal_outcomes else "none"
-        )
+        return SimpleNamespace(targeted=self.propensities is not None)
+
+    @property
+    def reads_history(self):
+        return self.personal_outcomes is not None
 
     def overlap(self, rows) -> np.ndarray:
         if self.propensities:

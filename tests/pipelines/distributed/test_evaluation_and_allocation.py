@@ -44,6 +44,7 @@ def exposures(users, held_out):
     frame = experiment(2, users, repeats=2, unequal=True).to_pandas()
     frame["city"] = frame["city"].astype(str)
     frame[columns.TIME], frame[columns.REPEATED] = np.arange(len(frame)) % 2.0, True
+    frame[columns.RANDOM] = True
     frame[columns.HOLDOUT] = np.arange(len(frame)) < held_out
     return pa.Table.from_pandas(frame, preserve_index=False)
 

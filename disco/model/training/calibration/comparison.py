@@ -67,8 +67,14 @@ class Comparison:
         return residual.clamp(-self.limit, self.limit) / self.unclipped
 
     def noise(self, residual: Tensor) -> float:
-        """The residuals' variance, in units of one over the weight."""
-        return self.sample.clustered_variance(self.weight * self.clipped(residual)) / total(self.weight)
+        """The residuals' variance, in units of one over the weight, as it bears on a comparison of arms.
+
+        What a user's rows share adds to it if they keep one arm, and cancels if they get several.
+        """
+        weighted = self.weight * self.clipped(residual)
+        scores = weighted * self.surprise
+        design_effect = self.sample.clustered_variance(scores) / (total(scores.double().square()) or 1)
+        return design_effect * total(weighted.double().square()) / total(self.weight)
 
     def constants(self, residual: Tensor) -> Tensor:
         """The effects (arms, 1) that fit the residuals best."""

@@ -43,8 +43,11 @@ class Sample:
         return self.map(lambda values: level_of(values[slot]))
 
     def clustered_variance(self, scores: Tensor) -> float:
-        """Of the sum of scores that have mean zero, where one user's rows may be correlated."""
-        return total(torch.zeros_like(scores).index_add_(0, self._user, scores).double().square())
+        """Of the sum of scores that have mean zero, where one user's rows may be correlated.
+
+        Rows are on the last axis, and the variances along any other are added up.
+        """
+        return total(torch.zeros_like(scores).index_add_(-1, self._user, scores).double().square())
 
 
 def total(values: Tensor) -> float:

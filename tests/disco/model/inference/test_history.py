@@ -122,7 +122,7 @@ def test_outcomes_that_were_still_open_or_later_are_not_evidence(model, panel):
 
     def seen(log):
         prepared = frames.prepare(log, roles)[0]
-        sampler = RepeatSampler(0)
+        sampler = RepeatSampler(model.profile, 0)
         list(sampler.sift([prepared]))
         repeats = sampler.repeats(model.predictor)
         sequences = Sequences(model.predictor, model.predictor.history, repeats.log)

@@ -1,6 +1,6 @@
 """Full-batch minimisation, for a few weights whose differences a noisy gradient would blur."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -18,9 +18,7 @@ def descend(loss: Callable[[], Tensor], units: Mapping[nn.Parameter, float | Ten
     losses: list[float] = []
 
     def move(point: np.ndarray) -> None:
-        moved = (start + unit * torch.from_numpy(point).float()).split([each.numel() for each in parameters])
-        for parameter, part in zip(parameters, moved, strict=True):
-            parameter.data.copy_(part.view_as(parameter))
+        assign(parameters, start + unit * torch.from_numpy(point).float())
 
     def evaluate(point: np.ndarray) -> tuple[float, np.ndarray]:
         move(point)
@@ -43,3 +41,13 @@ def descend(loss: Callable[[], Tensor], units: Mapping[nn.Parameter, float | Ten
     )
     move(found.x)
     return float(found.fun)
+
+
+def assign(parameters: Sequence[nn.Parameter], vector: Tensor) -> None:
+    """Each keeps memory of its own, which safetensors needs."""
+    for parameter, part in zip(parameters, vector.split([each.numel() for each in parameters]), strict=True):
+        parameter.data.copy_(part.view_as(parameter))
+
+
+def squares(parts: Iterable[Tensor]) -> Tensor:
+    return torch.stack([part.square().sum() for part in parts]).sum()

@@ -1,0 +1,1 @@
+"""Learning HistoryNet, from `steps.py`."""
