@@ -39,14 +39,14 @@ def fit_bend(fit: FilterFit) -> None:
     held_out = torch.from_numpy(sequences.visits.user[sequences.order] % HISTORY.folds == 0)
     training, validation, weights = (
         loss(~held_out),
-        torch.no_grad(loss(held_out)),
+        loss(held_out),
         list(net.bend.parameters()),
     )
-    best, least = nn.utils.parameters_to_vector(weights), validation() - HISTORY.min_bend_gain
+    best, least = nn.utils.parameters_to_vector(weights), validation().item() - HISTORY.min_bend_gain
     for _ in range(HISTORY.bend_rounds):
         errors = dict.fromkeys(weights, 4 * fit.rows**-0.5)
         descend(lambda: training() + squares(weights) / 2, errors, HISTORY.bend_steps)
-        if not (found := validation()) < least:
+        if not (found := validation().item()) < least:
             break
         best, least = nn.utils.parameters_to_vector(weights), found
     assign(weights, best)

@@ -83,6 +83,49 @@ def test_old_evidence_fades_only_where_traits_drift():
     assert left_after_ten_visits(PanelWorld("continuous", traits=1.5)) > 0.75
 
 
+def test_new_users_respond_most_where_offers_wear_off():
+    world = PanelWorld("continuous", wear_off=0.3, visits=8)
+    model, (log, users) = fitted(world, 1_500), world.simulate(500, seed=1)
+    assert model.uplift(users).mean().item() < 0.45
+    assert model.uplift(users, history=log.head(0)).mean().item() == pytest.approx(0.6, abs=0.17)
+    assert model.uplift(users, history=log).mean().item() < 0.27
+
+
+def test_exposures_in_bursts_still_show_lasting_traits():
+    def in_bursts(log):
+        visit = log["time"] // DAYS_APART
+        return log.assign(time=visit // 3 * 3 * DAYS_APART + visit % 3 / 1_440)
+
+    world = PanelWorld("continuous")
+    model, panel = fitted(world, 1_500, in_bursts), world.simulate(500, seed=1)
+    exact, personal = world.exact_uplift(panel), model.uplift(panel.users, history=in_bursts(panel.log))
+    assert distance(personal, exact) < 0.55 * distance(model.uplift(panel.users), exact)
+
+
+def test_big_spenders_who_always_get_the_offer_are_not_taken_to_respond_more():
+    def with_members(log):
+        member = log["user"] % 2 == 0
+        kept = log.assign(outcome=log["outcome"] + 2 * member, propensity=log["propensity"].mask(member, 1))
+        return kept[~member | (log["arm"] == "offer 1")]
+
+    world = PanelWorld("continuous")
+    model, (log, users) = fitted(world, change=with_members), world.simulate(2_000, seed=1)
+    others, members = (
+        model.uplift(users, history=with_members(log)).groupby(users["user"] % 2 == 0).mean()["offer 1"]
+    )
+    assert members == pytest.approx(others, abs=0.15)
+
+
+def test_habits_do_not_hide_an_effect_that_each_user_shows(fit, random):
+    user, t = np.arange(40).repeat(200), random.integers(2, size=8_000)
+    y = 2 * random.normal(size=40)[user] + 0.3 * t + random.normal(size=8_000)
+    frame = pd.DataFrame({"user": user, "x": 0.0, "t": t, "y": y})
+    measured = frame.groupby("t")["y"].mean().diff()[1]
+    assert fit(frame, max_steps=30, user_id="user").uplift(frame).mean().item() == pytest.approx(
+        measured, abs=0.05
+    )
+
+
 def test_a_user_with_ten_thousand_exposures_does_no_harm():
     def with_a_bot(log):
         arms = np.random.default_rng(0).choice(WORLD.arms, 10_000)
