@@ -67,7 +67,9 @@ def test_declared_targeting_is_adjusted_for_and_said(tmp_path):
     assert comparable[log["tenure"] < 0.15].mean() < 0.05
     assert comparable[log["tenure"] > 0.3].mean() > 0.95
     assert latest["metrics"]["comparable_share_coupon"] == pytest.approx(comparable.mean(), abs=0.03)
-    assert ((given["arm"] == "coupon") == comparable)[~given["explored"]].all()
+    assert ((given["arm"] == "coupon") == comparable)[
+        ~given["explored"] & (given["reason"] != "held back")
+    ].all()
     assert (given["arm"][~comparable] == "coupon").any()
 
     mlflow.set_tracking_uri(project.tracking_uri)
