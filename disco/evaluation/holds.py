@@ -102,7 +102,9 @@ def review_holdout(
 def review_ledger(safety: Safety, as_of: date, ledger: Sequence[Entry]) -> Safety:
     """Recent lists that did harm put whichever model scores on hold. Lists sent since then can clear it."""
     hold = safety.hold
-    if harmful := _harmful(Pooled.of(ledger).recent):
+    # Random offers that the model expected to do harm say nothing against it.
+    promising = Pooled.of(each for each in Pooled.of(ledger).recent.entries if each.expected_gain > 0)
+    if harmful := _harmful(promising):
         gain = harmful.gain
         reason = (
             f"The {harmful.dates} did harm: measured against held-back users, the gain was "

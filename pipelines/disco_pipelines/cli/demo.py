@@ -45,25 +45,25 @@ def published_list(folder: Path, day: date) -> Path | None:
 
 def write_demo(folder: Path, today: date, users: int = 20_000) -> Path:
     """Returns the config's path. Tables that are already right are left alone, so that a rerun resumes."""
-    platform = simulate_platform(today, users)
-    config, log = folder.absolute() / "disco.toml", platform.exposures
-    if assignments := published_list(folder, today - WEEK):
-        offers = pd.read_parquet(assignments).query("propensity < 1")
-        log = pd.concat([log, platform.send(offers, today - WEEK)], ignore_index=True)
-    tables = {
-        "users.parquet": platform.users.to_parquet(index=False),
-        "exposures.parquet": log.to_parquet(index=False),
-    }
+    config = folder.absolute() / "disco.toml"
     is_ours = (
         config.read_text() == CONFIG
         if config.exists()
-        else not any((folder / name).exists() for name in (*tables, "latest.json"))
+        else not any(
+            (folder / name).exists() for name in ("users.parquet", "exposures.parquet", "latest.json")
+        )
     )
     if not is_ours:
         raise ConfigError(f"{folder} holds files that the demo would overwrite. Choose another --output.")
+    platform = simulate_platform(today, users)
+    log = platform.exposures
+    if assignments := published_list(folder, today - WEEK):
+        offers = pd.read_parquet(assignments).query("propensity < 1")
+        log = pd.concat([log, platform.send(offers, today - WEEK)], ignore_index=True)
     folder.mkdir(parents=True, exist_ok=True)
     config.write_text(CONFIG)
-    for name, content in tables.items():
+    for name, table in {"users.parquet": platform.users, "exposures.parquet": log}.items():
+        content = table.to_parquet(index=False)
         if not (folder / name).exists() or (folder / name).read_bytes() != content:
             (folder / name).write_bytes(content)
     return config

@@ -97,6 +97,11 @@ def test_recent_lists_that_did_harm_put_the_model_on_hold(gains, held):
     assert bool(review_ledger(Safety(as_of=TONIGHT), TONIGHT + timedelta(14), entries).hold) == held
 
 
+def test_harm_that_the_model_foresaw_in_random_offers_is_no_hold():
+    foreseen = entry(0, -80).model_copy(update={"expected_gain": -70})
+    assert review_ledger(Safety(as_of=TONIGHT), TONIGHT + timedelta(7), [foreseen]).hold is None
+
+
 def test_only_later_lists_end_such_a_hold_and_an_older_holdout_does_not():
     harm, since, later = [entry(0, -80)], TONIGHT + timedelta(7), TONIGHT + timedelta(30)
     held = review_ledger(Safety(as_of=TONIGHT), since, harm)

@@ -180,3 +180,14 @@ def test_arms_are_matched_by_label_and_a_new_offer_retires_an_equal_champion(hol
     assert evaluation.comparison.offers == ("large",)
     assert decide(evaluation, FRESH, RULE).promote
     assert not decide(evaluated(holdout, blurred(0.1, 2), older), FRESH, RULE).promote
+
+
+def test_an_offer_that_left_the_logs_is_no_reason_to_replace_the_champion(holdout):
+    without = with_arms(Formula(lambda rows: truth(rows)[:, :2]), "none", "small")
+    assert not decide(evaluated(holdout, without, Formula()), FRESH, RULE).promote
+
+
+def test_a_model_from_far_fewer_rows_does_not_win_by_age_on_a_holdout_too_small_to_show_it_worse(holdout):
+    evaluation = evaluated(holdout[:250], distorted(lambda uplifts, rows: [0.08, 0.1]), Formula())
+    assert decide(evaluation, OLD, RULE).promote
+    assert not decide(evaluation, OLD, RULE, share_of_rows=0.1).promote
