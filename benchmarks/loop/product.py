@@ -16,7 +16,7 @@ from disco.evaluation.ledger import Entry
 from disco.evaluation.promotion import decide
 from disco.evaluation.records import Assessment
 from disco.limits import MIN_ROWS_PER_ARM
-from disco.model.published import next_outcome_forecasts
+from disco.model.published import forecasts_from_past
 
 ROLES = frames.Roles(FEATURES, (), ["arm"], "none", None, "retained", "user_id", "night", "propensity")
 AS_PREPARED = {
@@ -54,7 +54,7 @@ def next_champion(
         champion and champion.model,
         budget=config.budget,
         sample=holdout,
-        forecast=next_outcome_forecasts,
+        forecast=forecasts_from_past,
     )
     evaluation = evaluator.conclude(evaluator.summarise(holdout))
 

@@ -27,10 +27,11 @@ MEASURED_ROWS, MEASURED_SHARE = 200, 0.1  # the share is of the control's rows
 
 
 class Assigner:
-    def __init__(self, treatment: Treatment, config: Config, as_of: date) -> None:
+    def __init__(self, treatment: Treatment, config: Config, as_of: date, *, personal: bool = False) -> None:
         """`treatment` is that of the model that scored, whose offers may be older than the config's."""
         assert config.budget, "only a config with a budget allocates"
         self.config, self.budget = config, config.budget
+        self.prefix = "personal_" if personal else ""  # of the scores that spend the budget
         doses = dict(zip(treatment.arms, treatment.offers, strict=False))
         wanted = {label: config.doses[label] for label in config.offers or ()}
         scored = [arm for arm in treatment.arms if wanted.get(arm, doses.get(arm)) == doses.get(arm)]
@@ -49,10 +50,10 @@ class Assigner:
     def columns(self, present: Collection[str]) -> list[str]:
         """Those that a scan reads, of the columns `present` in `scores`."""
         control = self.suffixes[self.price_list.arms[0]]
-        names, marks = ["user_id", f"outcome_{control}"], ["eligible", *PUBLISHED_AS.values()]
+        names, marks = ["user_id", f"{self.prefix}outcome_{control}"], ["eligible", *PUBLISHED_AS.values()]
         for position, suffix in self._scored_offers().items():
-            names.append(f"uplift_{suffix}")
-            names += [f"outcome_{suffix}"] if self.price_list.on_outcome[position] else []
+            names.append(f"{self.prefix}uplift_{suffix}")
+            names += [f"{self.prefix}outcome_{suffix}"] if self.price_list.on_outcome[position] else []
             marks.append(f"comparable_{suffix}")
         return [*names, *(name for name in marks if name in present)]
 
@@ -72,7 +73,7 @@ class Assigner:
             NoOffer.BUDGET: np.ones(len(arm), bool),
         }
         reason = pa.array(np.argmax([*reasons.values()], axis=0), mask=arm > 0)
-        baseline = scores[f"outcome_{self.suffixes[self.price_list.arms[0]]}"].cast(pa.float64())
+        baseline = scores[f"{self.prefix}outcome_{self.suffixes[self.price_list.arms[0]]}"].cast(pa.float64())
         return pa.table(
             {name: scores[name] for name in CARRIED}
             | {"arm": pa.array(self.price_list.arms).take(arm)}
@@ -102,6 +103,7 @@ class Assigner:
             **given(np.ones(len(tally), bool)).model_dump(),
             **{name: int(tally[name].sum()) for name in ("eligible", "waiting", "held_back")},
             total=self.budget.total,
+            personal=bool(self.prefix),
             following=(1 - plan.exploration.listed) * (1 - plan.exploration.hold_back),
             explored=given(explored),
             arms={label: given(arm == label) for label in self.price_list.arms},
@@ -118,10 +120,10 @@ class Assigner:
         gains = np.zeros((len(scores), len(self.price_list.arms)))
         outcomes, comparable = np.ones(gains.shape), np.tile(~self.new, (len(scores), 1))
         for position, suffix in self._scored_offers().items():
-            gains[:, position] = scores[f"uplift_{suffix}"].to_numpy()
+            gains[:, position] = scores[f"{self.prefix}uplift_{suffix}"].to_numpy()
             comparable[:, position] &= _marked(scores, f"comparable_{suffix}")
             if self.price_list.on_outcome[position]:
-                outcomes[:, position] = scores[f"outcome_{suffix}"].to_numpy()
+                outcomes[:, position] = scores[f"{self.prefix}outcome_{suffix}"].to_numpy()
         return Candidates(
             user_hash=pd.util.hash_array(scores["user_id"].to_numpy(), categorize=False),
             free=~np.any([*self._not_free(scores).values()], axis=0),

@@ -13,6 +13,7 @@ class Given(Record):
 
 class Allocation(Given):
     total: float  # the budget
+    personal: bool = False  # it was spent by the personal scores
     eligible: int
     waiting: int = 0  # eligible users whose cooldown or outcome window is open
     held_back: int = 0  # listed users who get the control, to measure the list by

@@ -8,28 +8,33 @@ import pandas as pd
 from scipy.special import expit
 
 COUPONS = {"none": 0.4, "small": 0.2, "large": 0.2, "free delivery": 0.2}  # each with its share of the offers
+OFFERED = np.array([coupon != "none" for coupon in COUPONS])
 OUTCOME_WINDOW_DAYS = 7
+KEENNESS = 1.3  # the spread of a lasting response to any coupon, in log odds; that of loyalty is 1
 
 
 @dataclass(frozen=True)
 class Platform:
     users: pd.DataFrame  # a snapshot of every user each week, the last of them from last night
     exposures: pd.DataFrame  # the experiment, whose last window closed a week ago
-    loyalty: pd.Series  # by user id: a lasting trait that no column shows
+    traits: pd.DataFrame  # by user id and coupon: what loyalty and keenness add, though no column shows them
+
+    def chances(self, day: date) -> pd.DataFrame:
+        """Each user's true chance of retention under each coupon."""
+        known = self.users[self.users["snapshot_at"] < day].drop_duplicates("user_id", keep="last")
+        return pd.DataFrame(expit(_log_odds(known) + self.traits.loc[known["user_id"]]))
 
     def send(self, offers: pd.DataFrame, day: date) -> pd.DataFrame:
         """The log of giving each `user_id` their `arm` on a day, with its `propensity` and its outcome."""
         offers = offers.sort_values("user_id", ignore_index=True)
-        known = self.users[self.users["snapshot_at"] < day].drop_duplicates("user_id", keep="last")
-        log_odds = _log_odds(known.set_index("user_id").loc[offers["user_id"]])
         arm = pd.Index(COUPONS).get_indexer(pd.Index(offers["arm"]))
-        chance = expit(log_odds[np.arange(len(arm)), arm] + self.loyalty[offers["user_id"]].to_numpy())
+        chance = self.chances(day).loc[offers["user_id"]].to_numpy()[np.arange(len(arm)), arm]
         luck = np.random.default_rng(day.toordinal()).random(len(arm))
         return offers[["user_id"]].assign(
             assigned_at=day,
             coupon=offers["arm"],
             propensity=offers["propensity"],
-            retained=pd.array(luck < chance, dtype="Int8"),
+            retained=pd.Series(luck < chance, dtype="Int8"),
         )
 
 
@@ -51,7 +56,8 @@ def simulate_platform(today: date, users: int = 20_000, weeks: int = 3, seed: in
         }
     )
     appetite = random.gamma(2.0, 2.5, users)
-    loyalty = random.normal(size=users)
+    loyalty, keenness = random.normal(size=(2, users, 1))
+    traits = loyalty + KEENNESS * keenness * OFFERED
 
     def snapshot(day: date) -> pd.DataFrame:
         return people.assign(
@@ -65,7 +71,7 @@ def simulate_platform(today: date, users: int = 20_000, weeks: int = 3, seed: in
         day = today - timedelta(weeks=week)
         snapshots.append(snapshot(day - timedelta(days=1)))
         arm = random.choice(len(COUPONS), users, p=list(COUPONS.values()))
-        chance = expit(_log_odds(snapshots[-1])[np.arange(users), arm] + loyalty)
+        chance = expit(_log_odds(snapshots[-1]) + traits)[np.arange(users), arm]
         exposures.append(
             people[["user_id"]].assign(
                 assigned_at=day,
@@ -78,14 +84,15 @@ def simulate_platform(today: date, users: int = 20_000, weeks: int = 3, seed: in
     return Platform(
         pd.concat(snapshots, ignore_index=True),
         pd.concat(exposures, ignore_index=True),
-        pd.Series(loyalty, people["user_id"]),
+        pd.DataFrame(traits, people["user_id"], list(COUPONS)),
     )
 
 
 def true_uplift(users: pd.DataFrame) -> pd.DataFrame:
-    """What each coupon adds to the chance of retention, averaged over the trait that no column shows."""
-    traits, weights = np.polynomial.hermite_e.hermegauss(15)
-    chances = expit(_log_odds(users)[..., None] + traits) @ (weights / weights.sum())
+    """What each coupon adds to the chance of retention, averaged over the traits that no column shows."""
+    traits, weights = np.polynomial.hermite_e.hermegauss(21)
+    spreads = np.hypot(1, KEENNESS * OFFERED)[:, None]
+    chances = expit(_log_odds(users)[..., None] + spreads * traits) @ (weights / weights.sum())
     return pd.DataFrame(chances[:, 1:] - chances[:, :1], index=users.index, columns=list(COUPONS)[1:])
 
 

@@ -55,15 +55,15 @@ def demo(
     output: Annotated[Path, typer.Option(metavar="DIR", help="Where everything goes.")] = Path("disco-demo"),
 ) -> None:
     """Simulate a subsidy platform and run two nights on it, a week apart."""
-    from disco_pipelines.cli.demo import WEEK, published_list, write_demo
+    from disco_pipelines.cli.demo import WEEK, WEEKS, published_list, write_demo
 
     now = datetime.now(UTC)
-    config = write_demo(output, now.date())
+    config = write_demo(output, now.date(), weeks=WEEKS)
     print(f"Simulated a subsidy platform. Its tables and config are in {config.parent}", flush=True)
     if not published_list(output, now.date() - WEEK):
         print("\nThe first night, a week ago:", flush=True)
         _run("run", config, now - WEEK)
-        write_demo(output, now.date())
+        write_demo(output, now.date(), weeks=WEEKS)
         print("\nThat list was sent, and its outcomes were logged. Tonight:", flush=True)
     _run("run", config, now)
     print("\nThe ledger, from `disco history`:\n")

@@ -10,6 +10,7 @@ from disco.simulate.platform import OUTCOME_WINDOW_DAYS, simulate_platform
 from disco_pipelines.night.publishing import published_for
 
 WEEK = timedelta(OUTCOME_WINDOW_DAYS)
+WEEKS = 8  # of experiment, enough for the holdout to show what histories are worth
 CONFIG = f"""\
 # Written by `disco demo`. Copy it, point it at your own tables, and run `disco run CONFIG`.
 name = "demo-coupons"          # the MLflow experiment and registered model
@@ -43,7 +44,7 @@ def published_list(folder: Path, day: date) -> Path | None:
     return next((folder / table for table in tables if table), None)
 
 
-def write_demo(folder: Path, today: date, users: int = 20_000) -> Path:
+def write_demo(folder: Path, today: date, users: int = 20_000, weeks: int = 3) -> Path:
     """Returns the config's path. Tables that are already right are left alone, so that a rerun resumes."""
     config = folder.absolute() / "disco.toml"
     is_ours = (
@@ -55,7 +56,7 @@ def write_demo(folder: Path, today: date, users: int = 20_000) -> Path:
     )
     if not is_ours:
         raise ConfigError(f"{folder} holds files that the demo would overwrite. Choose another --output.")
-    platform = simulate_platform(today, users)
+    platform = simulate_platform(today, users, weeks)
     log = platform.exposures
     if assignments := published_list(folder, today - WEEK):
         offers = pd.read_parquet(assignments).query("propensity < 1")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from disco.evaluation.ledger import Pooled
 from disco_pipelines.night.publishing import Manifest
-from disco_pipelines.report import ledger_wording
+from disco_pipelines.report import history_wording, ledger_wording
 
 
 def summary(manifest: Manifest, output: Path) -> str:
@@ -29,13 +29,16 @@ def _effects(manifest: Manifest) -> Iterator[str]:
         value, low, high = (manifest.metrics.get(prefix + name) for prefix in ("", "low_", "high_"))
         return "not measured" if value is None or low is None else f"{value:+.3g} ({low:+.3g} to {high:+.3g})"
 
+    names = ["effect", "auuc", *(["personal_auuc"] if manifest.findings.get("history") == "learned" else [])]
     rows = [
-        (label, interval(f"effect_{suffix}"), interval(f"auuc_{suffix}"))
+        (label, *(interval(f"{name}_{suffix}") for name in names))
         for label, suffix in list(manifest.arms.items())[1:]
     ]
     if manifest.metrics:
         yield "\nMeasured on held-out users, with 95% intervals:"
-        rows.insert(0, ("offer", "average effect", "gain from targeting (AUUC)"))
+        rows.insert(
+            0, ("offer", "average effect", "gain from targeting (AUUC)", "with history")[: 1 + len(names)]
+        )
         yield from (f"  {line}" for line in aligned(rows))
 
 
@@ -48,8 +51,13 @@ def _findings(manifest: Manifest) -> Iterator[str]:
     findings = manifest.findings
     if manifest.targeting:
         yield manifest.targeting
-    if not findings["effect_varies"]:
+    if not findings["effect_varies"] and findings.get("history") != "learned":
         yield "There is no clear evidence that the effect differs between users."
+    if unused := history_wording.UNUSED.get(str(findings.get("history"))):
+        yield f"{unused.headline} {unused.evidence}"
+    elif manifest.budget:
+        spender = "personal scores, from users' histories" if manifest.personal else "features alone"
+        yield f"The budget follows the {spender}."
     if findings["layer3"] == "learned":
         yield "Counterfactuals: trait and luck were told apart from users' repeated exposures."
     else:

@@ -22,9 +22,10 @@ def allocate(
     as_of: date,
     *,
     explore_only: bool = False,
+    personal: bool = False,
 ) -> Allocation:
     """Writes `assignments` to the new folder `target`. `treatment` is that of the model that scored."""
-    assigner = Assigner(treatment, config, as_of)
+    assigner = Assigner(treatment, config, as_of, personal=personal)
     columns = assigner.columns(pq.read_schema(batches.parquet_files(scores)[0]).names)
 
     def scan(plan: Plan) -> PassTotals:

@@ -46,6 +46,7 @@ class Manifest(BaseModel):
     findings: dict[str, str | bool | float]
     targeting: str | None = None  # what the figures rest on, if rules chose offers in the logs
     budget: dict[str, float] | None
+    personal: bool = False  # the budget was spent by the personal scores
     paid_on_outcome: dict[str, float] = {}  # the prices of those offers, from which the ledger finds the bill
     ledger: tuple[Entry, ...] = ()  # the earlier lists whose window has closed, the oldest first
     outcome_key: str | None = None  # stands for what the outcome means; older releases did not store it

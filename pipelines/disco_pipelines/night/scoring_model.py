@@ -80,6 +80,17 @@ def _measure_alone(night: Night, model: Version) -> Assessment | None:
     return cached_record(folder, Evaluation, work).challenger
 
 
+def has_pasts(night: Night) -> bool:
+    return night.preparation.repeats and not night.gate.training_faults
+
+
+def spends_personally(night: Night, model: Version) -> bool:
+    """The personal scores spend the budget if there are any, unless they measure worse."""
+    found, _ = measure(night, model)
+    worse = found and found.history and not found.history.used
+    return has_pasts(night) and not worse and night.load_model(model).reads_history
+
+
 def current_hold(night: Night, model: Version) -> Hold | None:
     return update_safety(night, model, stored_safety(night, model), measure(night, model)[0]).hold
 

@@ -16,7 +16,7 @@ from disco.evaluation.holds import Hold
 from disco.evaluation.ledger import Entry, Pooled
 from disco.evaluation.records import Assessment, Decision
 from disco.model.findings import Findings
-from disco_pipelines.report import figures, ledger_wording, wording
+from disco_pipelines.report import figures, history_wording, ledger_wording, wording
 
 CHARTED_OFFERS = 10
 LISTED_NIGHTS = 7
@@ -72,6 +72,7 @@ class Report:
             if hold
             else wording.verdict(found.policy, allocation, units, pooled.recent),
             targeting=wording.targeting(found, model_targeted=self.findings.targeted),
+            history=history_wording.verdict(self.findings.history, found.history, allocation, units),
             predicted_gain=wording.predicted_gain,
             rationed_share=wording.RATIONED_SHARE,
             spend=wording.targeted_spend(allocation) if allocation else None,

@@ -144,9 +144,9 @@ def verdict(policy: Policy | None, allocation: Allocation | None, units: Units, 
     return Verdict(
         headline,
         f"On held-out users, {offer} for everyone gained {units.claim(policy.best_offer_gain)}. "
-        f"Giving each user their best-scored arm {_against(unlimited, same, units)}. "
+        f"Giving each user their best-scored arm {against(unlimited, same, units)}. "
         f"With offers for only {RATIONED_SHARE:.0%} of users, targeting "
-        f"{_against(rationed, 'a random pick', units)}.",
+        f"{against(rationed, 'a random pick', units)}.",
     )
 
 
@@ -187,7 +187,7 @@ def _on_the_list(policy: Policy | None, allocation: Allocation, units: Units, re
     else:
         evidence.append("Tonight's holdout could not measure what this spend gains.")
     if policy and held_out.known:
-        lead = _against(policy.advantage.at(spend), "spending the same at random", units)
+        lead = against(policy.advantage.at(spend), "spending the same at random", units)
         evidence.append(f"Per held-out user, targeting {lead}.")
     headline = (
         f"Give an offer to {offers}." if delivered.low > 0 else f"Tonight's list is unproven: {offers}."
@@ -205,7 +205,7 @@ def predicted_gain(policy: Policy, spend: float) -> float:
     return float(np.interp(spend, policy.targeted.x, policy.predicted)) if policy.predicted else math.nan
 
 
-def _against(lead: Estimate, rival: str, units: Units) -> str:
+def against(lead: Estimate, rival: str, units: Units) -> str:
     if not lead.known:
         return f"could not be compared with {rival}"
     if lead.low > 0:

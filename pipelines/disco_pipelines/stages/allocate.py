@@ -4,12 +4,12 @@ from pathlib import Path
 
 from disco.allocation.totals import Allocation
 from disco_pipelines.night.context import Line, Night
-from disco_pipelines.night.scoring_model import current_hold, usable_model
+from disco_pipelines.night.scoring_model import current_hold, spends_personally, usable_model
 
 
 def run(night: Night) -> Allocation | None:
     model = usable_model(night)
-    on_hold = bool(current_hold(night, model))
+    on_hold, personal = bool(current_hold(night, model)), spends_personally(night, model)
 
     def work(folder: Path, line: Line) -> Allocation:
         from disco_pipelines.distributed.allocation_job import allocate
@@ -17,10 +17,12 @@ def run(night: Night) -> Allocation | None:
         night.start_ray()
         scores, target = night.folders["score"] / "scores", folder / "assignments"
         treatment = night.registry.profile(model).treatment
-        given = allocate(scores, target, treatment, night.config, night.as_of, explore_only=on_hold)
+        given = allocate(
+            scores, target, treatment, night.config, night.as_of, explore_only=on_hold, personal=personal
+        )
         line.result = f"expected spend {given.spend:,.0f} of {given.total:,.0f}"
         line.result += ", on exploration alone" if on_hold else ""
         return given
 
-    inputs = model.source, on_hold, night.preparation.lists
+    inputs = model.source, on_hold, personal, night.preparation.lists
     return night.cached("allocate", Allocation, work, *inputs) if night.config.budget else None

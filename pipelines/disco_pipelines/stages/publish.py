@@ -101,6 +101,7 @@ def run(night: Night) -> Manifest:
             paid_on_outcome={offer: budget.cost[offer] for offer in budget.paid_on_outcome} if budget else {},
             ledger=ledger,
             outcome_key=outcome_key(night.config),
+            personal=bool(allocation and allocation.personal),
             fingerprint=night.fingerprint("publish"),
         )
         night.run.log_text(publishing.REPORT, report)

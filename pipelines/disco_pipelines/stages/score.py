@@ -4,7 +4,7 @@ from pathlib import Path
 
 from disco_pipelines.night.context import Line, Night
 from disco_pipelines.night.publishing import Scoring
-from disco_pipelines.night.scoring_model import usable_model
+from disco_pipelines.night.scoring_model import has_pasts, usable_model
 
 
 def run(night: Night) -> Scoring:
@@ -21,12 +21,7 @@ def run(night: Night) -> Scoring:
         )  # about one is written for each
         line.fraction = lambda: len(list(folder.glob("*/*.parquet"))) / files
         scorer = Scorer(night.saved_model(model), model.number, night.as_of, bool(users and users.eligible))
-        prepared = night.preparation
-        finished = (
-            FinishedExposures(exposures, prepared.today)
-            if prepared.repeats and not night.gate.training_faults
-            else None
-        )
+        finished = FinishedExposures(exposures, night.preparation.today) if has_pasts(night) else None
         rows = {"scores": scorer.write_scores(population, folder / "scores", device, finished)}
         line.result = f"{rows['scores']:,} users, by version {model.number}"
         if night.gate.training_faults:

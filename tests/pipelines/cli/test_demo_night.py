@@ -3,15 +3,19 @@
 import ipaddress
 import re
 import sys
-from datetime import date
+from datetime import date, timedelta
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from disco.simulate.platform import true_uplift
+from disco import DiscoModel
+from disco.config import load_config
+from disco.simulate.platform import simulate_platform, true_uplift
+from disco_pipelines.cli.demo import WEEKS
 from disco_pipelines.night.workspace import exclusive
+from disco_pipelines.registry.versions import Registry
 from tests.pipelines.driving import DISCO, STAGES, Project, isolation, run, stages_in, succeeds
 
 WATCH_SOCKETS = [
@@ -105,6 +109,25 @@ def test_the_scores_recover_the_simulated_uplift(demo):
     for coupon, uplift in truth.items():
         error = scores[f"uplift_{demo.latest['arms'][coupon]}"] - uplift
         assert np.sqrt(np.mean(error**2)) < 0.6 * uplift.std()
+
+
+def test_histories_spend_the_budget_and_the_report_shows_their_gain(demo, tmp_path):
+    scores, given = demo.table("scores"), demo.table("assignments")
+    chances = simulate_platform(as_of(demo), weeks=WEEKS).chances(as_of(demo))
+    own = chances["large"] - chances["none"]
+    assert own.corr(scores["personal_uplift_large"]) > own.corr(scores["uplift_large"]) + 0.15
+    large = given.query("arm == 'large'")
+    assert np.allclose(large["expected_gain"], scores["personal_uplift_large"][large.index])
+    assert demo.latest["personal"]
+    assert demo.latest["metrics"]["low_improvement_from_history"] > 0
+    assert "by their own pasts" in (demo.output / demo.latest["report"]).read_text()
+
+    registry, snapshots = Registry(load_config(demo.config)), pd.read_parquet(demo.output / "users.parquet")
+    model = DiscoModel.load(registry.download(registry.champion(), tmp_path))
+    log = pd.read_parquet(demo.output / "exposures.parquet")
+    log = log.merge(snapshots.assign(assigned_at=snapshots["snapshot_at"] + timedelta(1)))
+    users = demo.current_users().assign(user_id=scores.index, assigned_at=as_of(demo))
+    assert np.allclose(model.uplift(users, history=log)["large"], scores["personal_uplift_large"], atol=1e-4)
 
 
 def test_counterfactuals_are_of_the_latest_finished_exposure(demo):

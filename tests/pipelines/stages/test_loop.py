@@ -6,7 +6,7 @@ from datetime import timedelta
 import pandas as pd
 import pytest
 
-from disco.simulate.platform import simulate_platform, true_uplift
+from disco.simulate.platform import simulate_platform
 from disco_pipelines.cli.demo import write_demo
 from tests.pipelines.driving import LAST_NIGHT, Project, stages_in
 
@@ -58,7 +58,8 @@ def test_nobody_is_treated_inside_an_open_window_and_the_ledger_measures_the_lis
     assert lists[NIGHTS[1]].query("arm == 'free delivery'")["explored"].all()
     assert "free delivery" in project.latest["arms"]
 
-    ledger, truth = project.latest["ledger"], true_uplift(project.current_users()).assign(none=0).stack()
+    ledger, chances = project.latest["ledger"], platform.chances(LAST_NIGHT)
+    truth = chances.sub(chances["none"], axis=0).stack()
     assert [entry["as_of"] for entry in ledger] == list(map(str, NIGHTS[:3]))
     for entry, given in zip(ledger, lists.values(), strict=False):
         assert (
