@@ -32,13 +32,13 @@ def run(world: World, train_every: int) -> pd.DataFrame:
         for team in teams.values():
             team.close_window(night)
         config, greedy, ledger = world.config(night), world.config(night, explore=0), [*ours.ledger.values()]
+        log = ours.log()
         # No new outcome arrives before the first list's window closes.
         if night == 1 or (night > WINDOW and (night - 1) % train_every == 0):
-            log = ours.log()
             champion = next_champion(night, config, log, ledger, champion, len(world.users))
-            scores = champion.model.intervene(world.users), champion.model.profile.treatment
             rival = x_learner(world, without_small_arms(log))
         champion.safety = review_ledger(champion.safety, date_of(night), ledger)
+        scores = champion.outcomes(world.users, log, night), champion.model.profile.treatment
         if night == 1:
             frozen = scores
         teams["Oracle"].publish(night, greedy, world.expected(night), every_arm)

@@ -18,14 +18,9 @@ from disco.evaluation.records import Assessment
 from disco.limits import MIN_ROWS_PER_ARM
 from disco.model.published import forecasts_from_past
 
-ROLES = frames.Roles(FEATURES, (), ["arm"], "none", None, "retained", "user_id", "night", "propensity")
-AS_PREPARED = {
-    "user_id": columns.USER_HASH,
-    "night": columns.TIME,
-    "arm": columns.ARM,
-    "propensity": columns.PROPENSITY,
-    "retained": columns.OUTCOME,
-}
+ROLES = frames.Roles(
+    FEATURES, (), ["arm"], "none", None, "retained", "user_id", "night", "propensity", window=WINDOW
+)
 
 
 @dataclass
@@ -33,6 +28,11 @@ class Champion:
     model: DiscoModel
     trained_on: int
     safety: Safety
+    personal: bool
+
+    def outcomes(self, users: pd.DataFrame, log: pd.DataFrame, night: int) -> pd.DataFrame:
+        known = log[log["arm"].isin(self.model.arms)]
+        return self.model.intervene(users.assign(night=night), history=known if self.personal else None)
 
 
 def without_small_arms(log: pd.DataFrame) -> pd.DataFrame:
@@ -46,9 +46,7 @@ def next_champion(
     held_out, as_of = log["user_id"] % 5 == 0, date_of(night)
     rows, profile, _ = frames.prepare(without_small_arms(log[~held_out]), ROLES)
     challenger = DiscoModel().fit_prepared(with_change(profile, ledger, as_of, night), [rows])
-    holdout = pa.table(log[held_out].rename(columns=AS_PREPARED))
-    holdout = holdout.append_column(columns.NEXT_ARM, pa.nulls(len(holdout), pa.string()))
-    holdout = holdout.append_column(columns.NEXT_OUTCOME, pa.nulls(len(holdout), pa.float64()))
+    holdout = _prepared(log[held_out])
     evaluator = Evaluator(
         challenger,
         champion and champion.model,
@@ -63,6 +61,7 @@ def next_champion(
 
     if champion:
         champion.safety = reviewed(champion.safety, evaluation.champion)
+        champion.personal = _spends_personally(evaluation.champion)
     safety = reviewed(inherited(champion and champion.safety, evaluation, as_of), evaluation.challenger)
     decision = decide(
         evaluation,
@@ -74,4 +73,19 @@ def next_champion(
         champion_hold=champion and champion.safety.hold,
         share_of_rows=challenger.profile.rows / champion.model.profile.rows if champion else 1,
     )
-    return Champion(challenger, night, safety) if decision.promote else champion
+    return (
+        Champion(challenger, night, safety, _spends_personally(evaluation.challenger))
+        if decision.promote
+        else champion
+    )
+
+
+def _spends_personally(found: Assessment | None) -> bool:
+    return bool(found and found.history and found.history.used)
+
+
+def _prepared(log: pd.DataFrame) -> pa.Table:
+    names = {"user_id": columns.USER_HASH, "night": columns.TIME, "retained": columns.OUTCOME}
+    names |= {"arm": columns.ARM, "propensity": columns.PROPENSITY}
+    marks = {columns.RANDOM: True, columns.REPEATED: log.duplicated("user_id", keep=False)}
+    return pa.table(log.assign(**marks).sort_values(["user_id", "night"]).rename(columns=names))
