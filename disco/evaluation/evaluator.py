@@ -153,9 +153,7 @@ class Evaluator(Generic[Model]):
             Scores(role, bool(each.history and each.history.used)) for role, each in found.items()
         )
         offers, improvement = conclude_pair(sums[spending], found["challenger"].doubly_robust)
-        new, old = (set(model.profile.treatment.arms[1:]) for model in self.models.values())
-        shared = set(self.assessors[Scores("champion")].arms[1:])
-        return Comparison(offers=offers, improvement=improvement, same_offers=new == old == shared)
+        return Comparison(offers=offers, improvement=improvement)
 
 
 def _adjusts(model: Scorer, tonight: Profile) -> bool:

@@ -124,7 +124,6 @@ class Comparison(Record):
 
     offers: tuple[str, ...]  # those that both score
     improvement: Estimate  # the fall in the mean squared error of the uplift, averaged over the offers
-    same_offers: bool
 
 
 class Evaluation(Record):
