@@ -94,6 +94,7 @@ def test_a_champion_from_the_future_makes_no_night_a_backfill_and_counts_as_old(
 def test_a_backfill_obeys_a_later_hold_and_cannot_change_a_later_verdict(night_of):
     promoted(night_of(1))
     night = night_of(5)
+    night.results["prepare"] = SimpleNamespace(lists=())
     (night.prepared / "population").mkdir(parents=True)
     pd.DataFrame({columns.ELIGIBLE: [True]}).to_parquet(night.prepared / "population" / "0.parquet")
     hold = Hold(since=date(2026, 3, 9), cause="harm", reason="It did harm.")

@@ -1,7 +1,6 @@
 import html
 import shutil
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +12,7 @@ from disco.data.gate_result import Check, GateResult
 from disco.data.preparation import LeftOut
 from disco.evaluation.holds import Hold
 from disco.evaluation.promotion import decide
+from disco.model.findings import Findings
 from disco_pipelines.report.figures import uplift_figures
 from disco_pipelines.report.page import Report
 from tests.disco.evaluation.test_ledger import entry
@@ -34,8 +34,8 @@ from tests.disco.evaluation.world import (
 
 MARKUP = '<img src=x onerror="document.title=1">$\\frac$ {{ 7*7 }} 优惠'
 BUDGET = {"total": 3_000, "cost": {"small": 2, "large": 5}}
-LEARNED = SimpleNamespace(effect_varies=True, layer3="learned", trait_share=0.4, targeted=False)
-ASSUMED = SimpleNamespace(effect_varies=False, layer3="assumed", trait_share=0.5, targeted=False)
+LEARNED = Findings(effect_varies=True, layer3="learned", trait_share=0.4, outcome_kind="binary")
+ASSUMED = Findings(effect_varies=False, layer3="assumed", trait_share=0.5, outcome_kind="binary")
 
 
 def page_for(evaluation, config=None, **changes) -> str:
@@ -164,7 +164,7 @@ def first_screen(page: str) -> str:
 def test_the_first_screen_says_what_rests_on_the_features(measured, trained, subject):
     model = Formula(profile=assigned("targeted"), propensities=by_rules)
     evaluation = evaluated(experiment(6, rules=by_rules), model) if measured else None
-    findings = SimpleNamespace(**vars(LEARNED) | {"targeted": trained})
+    findings = LEARNED.model_copy(update={"targeted": trained})
     screen = first_screen(page_for(evaluation, findings=findings))
     assert f"{subject} rest on the features explaining the targeting" in screen
     assert ("% for “large”" in screen) == measured
@@ -199,6 +199,22 @@ def test_each_offers_curve_is_drawn_for_mlflow():
     assert list(figures) == ["small", "large"]
     drawn = figures["large"].axes[0].lines[-1].get_ydata()
     assert list(drawn) == pytest.approx([point.value for point in evaluation.challenger.offers[1].qini.y])
+
+
+@pytest.mark.parametrize(
+    ("plain", "personal", "headline"),
+    [
+        (blurred(0.1, 2), Formula(), "History adds +"),
+        (Formula(), Formula(), "History is not measurably worth more"),
+        (Formula(), blurred(0.2, 3), "Personal scores were measurably less accurate."),
+        (Formula(), None, "There are no histories to target by."),
+    ],
+)
+def test_the_report_says_what_history_was_worth(plain, personal, headline):
+    config, model = config_with(**BUDGET), replace(plain, personal_outcomes=personal and personal.outcomes)
+    evaluation = evaluated(experiment(6, users=80_000), model, budget=config.budget)
+    findings = LEARNED.model_copy(update={"history": "learned" if personal else "none"})
+    assert headline in words(page_for(evaluation, config, findings=findings))
 
 
 def page_full_of_markup() -> str:
