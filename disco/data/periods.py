@@ -17,6 +17,7 @@ HOURS_A_DAY = 24
 MAX_BINS = 2_000  # the search for change points takes time in the square of this
 MIN_COVERAGE = 0.05  # of an arm's usual share; fewer rows are strays, such as tests before a launch
 MIN_ROWS_TO_CORRECT = 100  # effective rows; fewer are too noisy to overrule the logged propensities
+MIN_DAYS_APART = 3  # with the arms at different hours; one or two may be a switch in mid-day
 OTHER_DOSE = ""  # stands for the arm of a dose that is near no offer
 MAX_DOSE_SLICES, MIN_SLICE_ROWS = 30, 500
 
@@ -53,7 +54,19 @@ def find_periods(counts: pd.DataFrame) -> tuple[Period, ...]:
     # Arms that are drawn together may be logged hours apart: the control at midnight, and offers when sent.
     totals = counts.groupby(ARM)[ROWS].sum()
     daily, hourly = (compared_rows(each) if each else totals for each in (by_day, by_hour))
-    return by_day if (daily.sub(hourly, fill_value=0) / totals > 0.5).any() else by_hour
+    apart = (daily.sub(hourly, fill_value=0) / totals > 0.5).any()
+    lost = _compared_share(counts, by_day) - _compared_share(counts, by_hour)
+    days_apart = (lost > 0.5).groupby(level=ARM).sum().max()
+    return by_day if apart or days_apart >= MIN_DAYS_APART else by_hour
+
+
+def _compared_share(counts: pd.DataFrame, periods: Sequence[Period]) -> pd.Series:
+    """Of each arm's rows on each day."""
+    starts = [round(each.start * HOURS_A_DAY) for each in periods]
+    place = np.searchsorted(starts, counts[HOUR], side="right") - 1
+    ran = [not periods or arm in periods[at].rows for arm, at in zip(counts[ARM], place, strict=True)]
+    cells = [counts[HOUR] // HOURS_A_DAY, counts[ARM]]
+    return (counts[ROWS] * ran).groupby(cells).sum() / counts[ROWS].groupby(cells).sum()
 
 
 def compared_rows(periods: Sequence[Period], beside: str | None = None) -> pd.Series:

@@ -19,7 +19,8 @@ from disco_jobs.reading.input_tables import KEY
 
 ID = "disco_id"  # the id as text, spelt as the published tables spell it
 AGE = "disco_age"  # whole days before tonight
-PROPENSITY_ROUNDING = 0.005  # a log may keep two decimals
+PROPENSITY_ROUNDING = 0.00501  # a log may keep two decimals
+FIRST_MIDNIGHT = 10 / 24  # a date begins this far into the UTC day before, at UTC+14
 
 
 def read_lists(spark: SparkSession, published: Sequence[PublishedList], as_of: date) -> DataFrame | None:
@@ -78,14 +79,16 @@ def sent(listed: DataFrame, log: DataFrame, config: Config, today: float) -> Dat
         F.coalesce(published_id, F.col(KEY)).alias(ID),
         columns.ARM,
         _age(today).alias("logged_age"),
+        (F.pmod(columns.TIME, F.lit(1)) >= FIRST_MIDNIGHT).alias("may_be_next_date"),
         F.col(columns.PROPENSITY).alias("logged_propensity"),
         F.when(finished, F.col(columns.OUTCOME)).alias(columns.OUTCOME),
     )
     delay = F.col(AGE) - F.col("logged_age")
     gap = F.abs(F.col("logged_propensity") - F.col(columns.PROPENSITY))
-    agrees = delay.between(0, math.ceil(config.exposures.outcome_window_days or 1) - 1) & (
-        gap.isNull() | (gap <= PROPENSITY_ROUNDING)
-    )
+    days = math.ceil(config.exposures.outcome_window_days or 1)
+    # East of UTC a list is sent on the UTC day before. A user who waits cannot be on that day's list too.
+    earliest = F.when(F.col("may_be_next_date") & F.lit(days > 1), -1).otherwise(0)
+    agrees = delay.between(earliest, days - 1) & (gap.isNull() | (gap <= PROPENSITY_ROUNDING))
     # A backfilled list may name the same users as a later one. The logged row then came from the later one.
     newest = F.min(AGE).over(Window.partitionBy(ID, "logged_age"))
     outcomes = (

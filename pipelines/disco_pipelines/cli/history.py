@@ -34,7 +34,10 @@ def _rows(config: Config, latest: publishing.Manifest) -> Iterator[tuple[str, ..
         if night.budget and night.as_of not in shown:
             shown.add(night.as_of)
             closes = closes_on(config, night.as_of)
-            state = f"window open until {closes}" if closes > latest.as_of else "no outcomes found in the log"
+            # A list that was sent after midnight closes later that day.
+            state = (
+                f"window open until {closes}" if closes >= latest.as_of else "no outcomes found in the log"
+            )
             yield (
                 str(night.as_of),
                 number(night.budget["gain"], "+"),

@@ -20,9 +20,9 @@ def verdict(finding: str, worth: HistoryWorth | None, allocation: Allocation | N
         return UNUSED[finding]
     spender = "personal scores" if allocation and allocation.personal else "scores from the features"
     spent = f" The budget follows the {spender}." if allocation else ""
-    if not (worth and worth.advantage):
+    spend = targeted_spend(allocation) if allocation else RATIONED_SHARE
+    if not (worth and worth.advantage and (lead := worth.advantage.at(spend)).known):
         return Verdict("What history is worth could not be measured tonight.", spent.strip())
-    lead = worth.advantage.at(targeted_spend(allocation) if allocation else RATIONED_SHARE)
     where = "At tonight's spend" if allocation else f"With offers for {RATIONED_SHARE:.0%} of users"
     if not worth.used:
         headline = "Personal scores were measurably less accurate."

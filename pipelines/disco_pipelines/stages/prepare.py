@@ -22,7 +22,7 @@ def run(night: Night) -> Preparation:
         return prepared
 
     def is_current(prepared: Preparation) -> bool:
-        """An earlier date may have been published since, or the cooldown may now reach further back."""
-        return night.same_input or {each.name for each in lists} <= set(prepared.lists)
+        """An earlier date may have been published or deleted since, or the cooldown may have changed."""
+        return night.same_input or {each.name for each in lists} == set(prepared.lists)
 
     return night.cached("prepare", Preparation, work, is_current=is_current)

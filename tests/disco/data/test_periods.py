@@ -102,3 +102,12 @@ def test_offers_that_take_turns_beside_the_control_are_all_compared():
     offer = np.take(["a", "b", "c"], (rows[columns.TIME] // 2 % 3).astype(int))
     rows[columns.ARM] = rows[columns.ARM].where(rows[columns.ARM] == "none", offer)
     assert compared_rows(periods_of(rows), beside="none").sum() == len(rows)
+
+
+def test_lists_whose_controls_are_logged_at_midnight_are_compared_after_a_large_experiment():
+    random, arms = np.random.default_rng(0), ["none", "small", "large"]
+    first, listed = random.choice(arms, 20_000), random.choice(arms, 2_000, p=[0.1, 0.6, 0.3])
+    sent = 10 + np.arange(2_000) % 4 + np.where(listed == "none", 0, 0.4)
+    time, arm = np.append(np.full(20_000, 0.4), sent), pd.Series([*first, *listed])
+    periods = find_periods(count_by_hour(time, arm, np.full(len(arm), np.nan)))
+    assert compared_rows(periods).sum() == len(arm)

@@ -18,11 +18,18 @@ LOGGED = [
     ("00004", 6.6, "small", 0.9),
     ("00010", 8, "small", 0.88),  # rounded
     ("00011", 7, "none", 0.1),  # sent a day late
+    ("00014", 8.05, "none", 0.13),  # at midnight east of UTC, and rounded up
     ("00012", 8, "none", 1),  # not what the list said
 ]
 LISTS = {
     9: [("00010", "small", 0.8837)],  # a backfill, never sent
-    8: [("00010", "small", 0.8837), ("00011", "none", 0.1), ("00012", "none", 0.1), ("00013", "none", 1)],
+    8: [
+        ("00014", "none", 0.125),
+        ("00010", "small", 0.8837),
+        ("00011", "none", 0.1),
+        ("00012", "none", 0.1),
+        ("00013", "none", 1),
+    ],
     1: [("00005", "small", 0.9), ("00006", "none", 0.1), ("00007", "none", 1)],
 }
 
@@ -59,4 +66,4 @@ def test_the_days_since_come_from_the_log_and_from_lists_that_it_lacks_but_not_f
 
 def test_a_listed_row_gets_the_outcome_of_the_logged_row_that_agrees_with_it(prepared):
     counts = prepared("sent").groupby("list")["outcome"].agg(["size", "count"])
-    assert counts.T.to_dict("list") == {"9": [1, 0], "8": [3, 2], "1": [2, 0]}
+    assert counts.T.to_dict("list") == {"9": [1, 0], "8": [4, 3], "1": [2, 0]}

@@ -40,6 +40,8 @@ def prior_for(predictor: Predictor) -> Prior:
     loadings[:, RESPONSE, [DOSE, EFFECT]] = torch.tensor([0.3, 0.03])
     for trait, owner in enumerate(owners, start=SHARED_TRAITS):
         loadings[:, trait, SHARED_LOADINGS + owner] = 0.2
+    if owners and not treatment.doses:  # an offer, above all a new one, may not move those whom the rest do
+        loadings[:, [HABIT, RESPONSE], SHARED_LOADINGS + 1 :] = 0.01
     for part in range(1, parts):  # such as the size of an order, which may have little to do with ordering
         loadings[part] *= 0.2
         loadings[part, -part, ALWAYS] = 0.4

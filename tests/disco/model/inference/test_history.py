@@ -91,6 +91,18 @@ def test_new_users_respond_most_where_offers_wear_off():
     assert model.uplift(users, history=log).mean().item() < 0.27
 
 
+def test_a_new_offer_that_helps_everyone_alike_does_not_inherit_the_others_pattern(fit, random):
+    user, day = np.tile(np.arange(1_500), 8), np.arange(8).repeat(1_500)
+    responds = (random.random(1_500) < 0.35)[user]
+    t = np.where((day == 7) & (random.random(len(day)) < 0.2), 3, random.integers(3, size=len(day)))
+    y = np.choose(t, [0, 4 * responds, 5 * responds, 2]) + random.normal(size=len(t))
+    log = pd.DataFrame({"user": user, "day": day, "x": random.normal(size=len(t)), "t": t, "y": y})
+    model = fit(log, max_steps=60, user_id="user", time="day")
+    uplift = model.uplift(log.head(1_500).assign(day=8), history=log).groupby(responds[:1_500]).mean()
+    assert uplift[1].diff()[True] > 3
+    assert abs(uplift[3].diff()[True]) < 1
+
+
 def test_exposures_in_bursts_still_show_lasting_traits():
     def in_bursts(log):
         visit = log["time"] // DAYS_APART
