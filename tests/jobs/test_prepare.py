@@ -153,7 +153,7 @@ def test_hillstrom_and_notifications_pass_as_they_stand(night, public_data):
     roles = {"treatment": "arm", "outcome": "opened", "user_id": "user", "time": "day"}
     trial = night(public_data / "notifications.csv", features=["age_band", "gender", "employment"], **roles)
     rows = trial.table("exposures")
-    twice = rows[(rows.arm != "none") & rows.next_arm.isin(["new", "standard"])]
+    twice = rows[(rows.arm != "none") & rows.groupby("user_id").arm.shift(-1).isin(["new", "standard"])]
     assert twice.outcome.value_counts().to_dict() == {0: 3140, 1: 466}
     assert trial.failed == set()
 

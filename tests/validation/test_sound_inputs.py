@@ -105,8 +105,9 @@ def assert_passes(prepared):
 
 @pytest.mark.parametrize("settings", SHOPS.values(), ids=SHOPS)
 def test_a_sound_shop_passes(night, settings):
+    window = min(7, settings.get("every", 7))  # longer ones would overlap the next offers
     assert_passes(
-        night(*shop(**settings), features=FEATURES, time="at", propensity="p", outcome_window_days=7)
+        night(*shop(**settings), features=FEATURES, time="at", propensity="p", outcome_window_days=window)
     )
 
 
