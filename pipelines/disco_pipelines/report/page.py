@@ -12,11 +12,12 @@ from disco.config import Config
 from disco.data.gate_result import GateResult
 from disco.data.preparation import LeftOut
 from disco.data.profile import Profile
+from disco.evaluation import figures
 from disco.evaluation.holds import Hold
 from disco.evaluation.ledger import Entry, Pooled
 from disco.evaluation.records import Assessment, Decision
 from disco.model.findings import Findings
-from disco_pipelines.report import figures, history_wording, ledger_wording, wording
+from disco_pipelines.report import history_wording, ledger_wording, wording
 
 CHARTED_OFFERS = 10
 LISTED_NIGHTS = 7

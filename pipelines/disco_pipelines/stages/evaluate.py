@@ -13,8 +13,8 @@ def run(night: Night) -> Evaluation:
 
     @recording_failure(night, "evaluate")
     def work(_: Path, line: Line) -> Evaluation:
+        from disco.evaluation.figures import uplift_figures
         from disco_pipelines.distributed.evaluation_job import evaluate
-        from disco_pipelines.report.figures import uplift_figures
 
         night.start_ray()
         evaluation = evaluate(

@@ -10,10 +10,10 @@ from disco.data import columns
 from disco.data.drift import Drift
 from disco.data.gate_result import Check, GateResult
 from disco.data.preparation import LeftOut
+from disco.evaluation.figures import uplift_figures
 from disco.evaluation.holds import Hold
 from disco.evaluation.promotion import decide
 from disco.model.findings import Findings
-from disco_pipelines.report.figures import uplift_figures
 from disco_pipelines.report.page import Report
 from tests.disco.evaluation.test_ledger import entry
 from tests.disco.evaluation.world import (
