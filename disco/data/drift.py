@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
+from disco.data import columns
 from disco.data.labels import as_numbers
-from disco.data.profile import KEPT_LEVELS, QUANTILE_LEVELS, Categorical, Numeric
+from disco.data.profile import KEPT_LEVELS, QUANTILE_LEVELS, Categorical, Numeric, Profile
 
 NOTABLE_DISTANCE = 0.2
 COMPARED_LEVELS = 20
@@ -80,6 +81,16 @@ def follows_calendar(in_order_of_time: pd.Series) -> bool:
     return bool(np.mean(np.diff(codes) != 0) < by_chance / 3)
 
 
+def changes_of_units(sample: pd.DataFrame, profile: Profile) -> dict[str, str]:
+    """What is wrong with each number, or the outcome, whose units change within these prepared rows."""
+    times = sample[columns.TIME]
+    numeric = [each.name for each in profile.features if isinstance(each, Numeric)]
+    faults = {name: change_of_units(sample[name], times) for name in numeric}
+    # An outcome that is summed over a window changes its units gradually.
+    faults[profile.outcome.name] = change_of_units(sample[columns.OUTCOME], times, spread=12)
+    return {name: fault for name, fault in faults.items() if fault}
+
+
 def change_of_units(values: pd.Series, times: pd.Series, spread: int = 2) -> str | None:
     """Finds a sudden change of scale within the training rows, as from dollars to cents.
 
@@ -100,7 +111,7 @@ def change_of_units(values: pd.Series, times: pd.Series, spread: int = 2) -> str
         if (after > MAX_JUMP * before).all() or (before > MAX_JUMP * after).all():
             return (
                 f"changes its units within the training rows: its usual size jumps from {before[1]:.4g} to "
-                f"{after[1]:.4g}. Mend those rows, or leave them out with `training_window_days`"
+                f"{after[1]:.4g}"
             )
     return None
 

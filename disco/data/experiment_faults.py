@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from disco.data.periods import uncompared_offers
 from disco.data.profile import Profile, Treatment
-from disco.limits import MIN_ROWS_PER_ARM
+from disco.limits import MAX_CATEGORY_LEVELS, MIN_ROWS_PER_ARM
 
 
 def random_setting_fault(random: bool | str, *, doses: bool, propensity: bool) -> str | None:
@@ -55,6 +55,11 @@ def time_fault(column: str | None, treatment: Treatment) -> str | None:
         "drawn together and logged apart, give the time of the draw."
     )
     return fault if alone else None
+
+
+def levels_fault(column: str, count: int) -> str | None:
+    fault = f"column {column!r} has about {count:,} labels; the limit is {MAX_CATEGORY_LEVELS:,}."
+    return fault if count > MAX_CATEGORY_LEVELS else None
 
 
 def outcome_fault(profile: Profile) -> str | None:

@@ -1,5 +1,6 @@
 """What the gate found. Later stages read it without Great Expectations or Spark."""
 
+from collections.abc import Collection
 from typing import Literal
 
 from pydantic import BaseModel
@@ -15,6 +16,11 @@ class Check(BaseModel, frozen=True):
     passed: bool
     message: str  # what holds, or what is wrong
     stops: Stage | None  # what a failure would make wrong; None when it is only reported
+
+
+def is_allowed(check: str, allow: Collection[str]) -> bool:
+    """By its whole name, or by its kind."""
+    return check in allow or check.partition(":")[0] in allow
 
 
 def verdict(

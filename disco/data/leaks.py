@@ -1,9 +1,13 @@
 """Whether a feature gives the outcome away, as one does that was recorded after it."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 from scipy.optimize import isotonic_regression
 from scipy.special import bdtr
+
+from disco.data import columns
 
 # A continuous outcome can honestly follow its own past value closely, so it takes more to be a copy.
 COPY_OF_BINARY, COPY_OF_CONTINUOUS = 0.95, 0.995
@@ -14,6 +18,16 @@ AMOUNT_ERROR_RATE, FLAG_ERROR_RATE = 0.015, 0.003
 FLAG_VALUES = 10
 # There must be enough rows to tell the feature from one that is wrong this often.
 HONEST_ERROR_RATE, SIGNIFICANCE = 0.1, 0.01
+
+
+def leaks(sample: pd.DataFrame, features: Sequence[str], outcome: str) -> dict[str, str]:
+    """A message for each feature of these prepared rows that copies the outcome."""
+    return {
+        name: f"column {name!r} copies the outcome {outcome!r}: {evidence}. "
+        "Features must be known before the offer."
+        for name in features
+        if (evidence := leak(sample[name], sample[columns.OUTCOME]))
+    }
 
 
 def leak(feature: pd.Series, outcome: pd.Series) -> str | None:

@@ -52,9 +52,10 @@ def calibration(offer: Offer, scale: float) -> Figure:
     return figure
 
 
-def gain_against_spend(policy: Policy, scale: float, tonight: float | None) -> Figure:
-    """`tonight` is the spend per user, and None when there is no budget."""
-    spend = "Share of users who get an offer" if tonight is None else "Expected spend per user"
+def gain_against_spend(policy: Policy, scale: float, tonight: float | None, priced: bool = False) -> Figure:
+    """`tonight` is the spend per user, or None with no budget. Offers may be `priced` without one."""
+    priced = priced or tonight is not None
+    spend = "Expected spend per user" if priced else "Share of users who get an offer"
     figure, axes = _canvas(spend, "Measured gain per user", scale, size=(7, 4.3))
     _band(axes, policy.random, RIVAL, linestyle="--")
     _band(axes, policy.targeted, MODEL)
@@ -62,9 +63,9 @@ def gain_against_spend(policy: Policy, scale: float, tonight: float | None) -> F
     axes.vlines(policy.best_offer_spend, best.low, best.high, color=MARK, linewidth=1.3)
     axes.plot(policy.best_offer_spend, best.value, "D", color=MARK, markersize=6)
     axes.plot(0, 0, "o", color=INK, markersize=5)
-    if tonight is None:
+    if not priced:
         axes.xaxis.set_major_formatter(PercentFormatter(1))
-    else:
+    if tonight is not None:
         axes.axvline(tonight, color=INK, linestyle=":", linewidth=1.2)
         label = "\N{NO-BREAK SPACE}tonight"
         axes.text(tonight, 0.95, label, transform=axes.get_xaxis_transform(), color=INK, fontsize=9)

@@ -14,7 +14,7 @@ from pyspark.sql import functions as F
 from disco.config import Config
 from disco.config.gate import ALLOWABLE_CHECKS
 from disco.data import columns
-from disco.data.gate_result import Check, GateResult
+from disco.data.gate_result import Check, GateResult, is_allowed
 from disco.data.preparation import Preparation, Reason
 from disco.data.profile import Profile
 from disco.data.spark_text import in_sample, path_to_read, quoted
@@ -90,7 +90,7 @@ def _with_allowance(check: Check, config: Config) -> Check:
     kind = check.name.partition(":")[0]
     if check.passed or not check.stops or kind not in ALLOWABLE_CHECKS:
         return check
-    if {kind, check.name} & set(config.gate.allow):
+    if is_allowed(check.name, config.gate.allow):
         return check.model_copy(update={"stops": None})
     advice = f" If that is intended, add {check.name!r} to `allow` under [gate]."
     return check.model_copy(update={"message": check.message + advice})

@@ -11,6 +11,7 @@ from disco.config import Config
 from disco.data import columns
 from disco.data.experiment_faults import (
     control_fault,
+    levels_fault,
     outcome_fault,
     random_rows_fault,
     small_arm_fault,
@@ -114,6 +115,5 @@ def check_levels(exposures: DataFrame, preparation: Preparation) -> Iterator[Che
         return
     [levels] = exposures.agg(*(F.approx_count_distinct(quoted(n)) for n in preparation.categorical)).collect()
     for name, count in zip(preparation.categorical, levels, strict=True):
-        if count > MAX_CATEGORY_LEVELS:
-            fault = f"column {name!r} has about {count:,} labels; the limit is {MAX_CATEGORY_LEVELS:,}."
+        if fault := levels_fault(name, count):
             yield verdict(f"levels:{name}", "", fault)

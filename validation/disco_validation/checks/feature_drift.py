@@ -5,8 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from disco.config import Config
-from disco.data import columns
-from disco.data.drift import Drift, change_of_units, measure_drift
+from disco.data.drift import Drift, changes_of_units, measure_drift
 from disco.data.gate_result import Check, Stage, verdict
 from disco.data.profile import Numeric, Profile
 
@@ -34,12 +33,9 @@ def compare_users(
 
 
 def check_units(sample: pd.DataFrame, profile: Profile) -> Iterator[Check]:
-    times = sample[columns.TIME]
-    numeric = [each.name for each in profile.features if isinstance(each, Numeric)]
-    faults = {name: change_of_units(sample[name], times) for name in numeric}
-    # An outcome that is summed over a window changes its units gradually.
-    faults[profile.outcome.name] = change_of_units(sample[columns.OUTCOME], times, spread=12)
-    return (_fault("exposures", name, fault, "training") for name, fault in faults.items() if fault)
+    for name, fault in changes_of_units(sample, profile).items():
+        advice = "Mend those rows, or leave them out with `training_window_days`"
+        yield _fault("exposures", name, f"{fault}. {advice}", "training")
 
 
 def _measure(
