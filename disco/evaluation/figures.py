@@ -11,17 +11,25 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
 from disco.evaluation.ledger import Entry
-from disco.evaluation.records import Curve, Evaluation, Offer, Policy
+from disco.evaluation.records import Assessment, Curve, Evaluation, Offer, Policy
 from disco.metrics import Estimate
 
 MODEL, RIVAL, MARK, INK, GRID = "#0b6e75", "#8a93a0", "#c2570c", "#4a5565", "#e8ebef"
 DATE_TICKS = 7
+CHARTED_OFFERS = 10
 FONTS = ["DejaVu Sans", "Helvetica Neue", "Arial", "sans-serif"]
 
 
 def uplift_figures(evaluation: Evaluation) -> dict[str, Figure]:
     """The challenger's Qini curve for each offer, by the offer's suffix."""
     return {offer.suffix: qini(offer, 1) for offer in evaluation.challenger.offers}
+
+
+def charted_offers(found: Assessment) -> list[Offer]:
+    """Those with the largest measured effects, in their usual order."""
+    shown = [offer for offer in found.offers if offer.effect.measured.known]
+    largest = sorted(shown, key=lambda offer: -offer.effect.measured.value)[:CHARTED_OFFERS]
+    return [offer for offer in shown if offer.label in {each.label for each in largest}]
 
 
 def qini(offer: Offer, scale: float) -> Figure:
@@ -50,6 +58,9 @@ def calibration(offer: Offer, scale: float) -> Figure:
     axes.plot(middles, [cell.predicted for cell in offer.deciles], "_-", color=MARK, linewidth=1.3)
     axes.set(xticks=range(1, 11), xlim=(0.4, 10.6))
     return figure
+
+
+OF_AN_OFFER = {"Qini curve": qini, "Uplift curve": uplift, "Calibration": calibration}
 
 
 def gain_against_spend(policy: Policy, scale: float, tonight: float | None, priced: bool = False) -> Figure:

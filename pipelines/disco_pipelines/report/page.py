@@ -19,7 +19,6 @@ from disco.evaluation.records import Assessment, Decision
 from disco.model.findings import Findings
 from disco_pipelines.report import history_wording, ledger_wording, wording
 
-CHARTED_OFFERS = 10
 LISTED_NIGHTS = 7
 
 
@@ -45,8 +44,6 @@ class Report:
     def render(self) -> str:
         found, hold, allocation = self.assessment or Assessment(rows=0), self.hold, self.allocation
         units, pooled = wording.Units(self.profile.outcome.binary), Pooled.of(self.ledger)
-        shown = [offer for offer in found.offers if offer.effect.measured.known]
-        largest = sorted(shown, key=lambda offer: -offer.effect.measured.value)[:CHARTED_OFFERS]
         cells = [
             cell for driver in found.drivers for each in driver.segments for cell in each.offers.values()
         ]
@@ -77,6 +74,6 @@ class Report:
             predicted_gain=wording.predicted_gain,
             rationed_share=wording.RATIONED_SHARE,
             spend=wording.targeted_spend(allocation) if allocation else None,
-            charted=[offer for offer in shown if offer.label in {each.label for each in largest}],
+            charted=figures.charted_offers(found),
             strongest=float(np.abs([cell.predicted for cell in cells]).max(initial=1e-12)),
         )
