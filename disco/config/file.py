@@ -17,7 +17,7 @@ from disco.config.section import Section
 from disco.config.tables import CONTROL, Dose, Exposures, Source
 from disco.config.users import Users
 from disco.data import columns
-from disco.data.experiment_faults import random_setting_fault
+from disco.data.experiment_faults import random_setting_fault, side_name_fault
 from disco.data.history import Timeline
 from disco.data.labels import label_of
 from disco.errors import ConfigError
@@ -80,6 +80,24 @@ class Config(Section):
         return (self.exposures.outcome_window_days or 0) if given is None else given
 
     @property
+    def guardrails(self) -> tuple[str, ...]:
+        return tuple(sorted(self.budget.guardrails)) if self.budget else ()
+
+    @property
+    def sides(self) -> tuple[str, ...]:
+        """The outcomes that are learned beside the main one."""
+        return columns.sides(self.exposures.cost, self.guardrails)
+
+    @property
+    def group_column(self) -> str | None:
+        return self.budget.by if self.budget else None
+
+    @property
+    def limit_columns(self) -> tuple[str | None, ...]:
+        """All that the prepared tables take from [budget]."""
+        return self.group_column, *self.guardrails
+
+    @property
     def named_offers(self) -> set[str]:
         """Those that the budget prices or has withdrawn."""
         return {*self.budget.cost, *self.budget.withdrawn} if self.budget else set()
@@ -97,9 +115,15 @@ class Config(Section):
         if not isinstance(given, dict) or given.get("features_skip_roles") is not True:
             return given
         sections = [given[name] for name in ("exposures", "users") if isinstance(given.get(name), dict)]
-        keys = ("treatment", "outcome", "user_id", "time", "propensity", "random", "eligible")
+        keys = ("treatment", "outcome", "cost", "user_id", "time", "propensity", "random", "eligible")
         values = [section.get(key) for section in sections for key in keys]
         names = [name for value in values for name in (value if isinstance(value, list) else [value])]
+        budget = given.get("budget")
+        names += (
+            budget["guardrails"]
+            if isinstance(budget, dict) and isinstance(budget.get("guardrails"), dict)
+            else ()
+        )
         roles = {columns.suffix(name) or name for name in names if isinstance(name, str)}
         return given | {
             key: [name for name in given[key] if (columns.suffix(str(name)) or name) not in roles]
@@ -128,6 +152,8 @@ class Config(Section):
         for name in _repeated(name for name, _ in roles if name):
             uses = " and as ".join(role for column, role in roles if column == name)
             yield f"the column {name!r} is given as {uses}"
+        if fault := side_name_fault(self.sides, [table.time, *(name for name, _ in roles)]):
+            yield fault
         if reserved := [name for name in self.features if not name or name.startswith(columns.PREFIX)]:
             yield f"features: a name cannot be empty or start with {columns.PREFIX!r}: {reserved}"
         if strays := [name for name in self.categorical if name not in self.features]:

@@ -79,12 +79,19 @@ class Exposures(Source):
     treatment: str | tuple[str, ...]
     control: str | StrictBool | Dose  # "" if the control's treatment is blank
     outcome: str  # a column, or with `events` the name to give the outcome
+    better: Literal["higher", "lower"] | None = None  # higher, with a warning if the data suggests otherwise
+    cost: str | None = Field(default=None, min_length=1)  # a column here, or one of the events to add up
     time: str | None = None
     propensity: str | None = None
     random: bool | str = True  # or a column that marks the rows assigned at random
     outcome_window_days: float | None = Field(default=None, gt=0, le=36_500)
     training_window_days: float | None = Field(default=None, gt=0)
     events: Events | None = None
+
+    @property
+    def sign(self) -> int:
+        """Turns a change in the outcome into a gain."""
+        return -1 if self.better == "lower" else 1
 
     @property
     def control_label(self) -> str | bool | Dose:

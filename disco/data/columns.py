@@ -5,8 +5,9 @@ The other columns start with `disco_`, which no feature may.
 
 exposures   each user's finished exposures, together and in order:
             USER_ID, USER_HASH, TIME, HOLDOUT, ARM, OUTCOME, PROPENSITY, RANDOM, REPEATED, LATEST, doses,
-            features. One with propensity 1 is only part of its user's history, and is not learned from.
-population  each user to score: USER_ID, USER_HASH, ELIGIBLE, UNREADABLE, features
+            side outcomes, GROUP, features.
+            One with propensity 1 is only part of its user's history, and is not learned from.
+population  each user to score: USER_ID, USER_HASH, ELIGIBLE, GROUP, UNREADABLE, features
 
 Where users repeat, both are cut into the same buckets of users, and a file's name starts with its bucket.
 
@@ -19,7 +20,7 @@ events      the events up to the as-of date: USER_ID, TIME, VALUE, UNREADABLE
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 PREFIX = "disco_"
 
@@ -34,6 +35,7 @@ PROPENSITY = (
 )
 RANDOM = "disco_random"  # false where the column that `random` names says so; otherwise true
 ELIGIBLE = "disco_eligible"
+GROUP = "disco_group"  # text, from the column that `budget.by` names; absent without that key
 
 REPEATED = "disco_repeated"  # the user has finished exposures at more than one time
 LATEST = "disco_latest"  # the one of a user's exposures that `counterfactuals` is about
@@ -47,6 +49,20 @@ VALUE = "disco_value"  # what an event adds to the outcome
 def dose(position: int) -> str:
     """The float64 column for one part of a numeric treatment."""
     return f"disco_dose_{position}"
+
+
+def sides(cost: str | None, guardrails: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(filter(None, (cost, *guardrails))))
+
+
+def side(name: str) -> str:
+    """The float64 column for a side outcome: the cost, or a guardrail."""
+    return f"disco_side_{suffix(name)}"
+
+
+def published_sides(cost: str | None, guardrails: Iterable[str]) -> dict[str, str]:
+    """Their names, by what their columns in `scores` start with."""
+    return ({"cost": cost} if cost else {}) | {f"guardrail_{suffix(name)}": name for name in guardrails}
 
 
 def suffix(label: str) -> str:

@@ -1,10 +1,13 @@
 """What keeps a log from being an experiment. The gate reports every fault, and `fit` raises the first."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 
+from disco.data.columns import suffix
 from disco.data.periods import uncompared_offers
 from disco.data.profile import Profile, Treatment
 from disco.limits import MAX_CATEGORY_LEVELS, MIN_ROWS_PER_ARM
+
+MAX_REFUNDED = 0.25  # of what was paid
 
 
 def random_setting_fault(random: bool | str, *, doses: bool, propensity: bool) -> str | None:
@@ -60,6 +63,22 @@ def time_fault(column: str | None, treatment: Treatment) -> str | None:
 def levels_fault(column: str, count: int) -> str | None:
     fault = f"column {column!r} has about {count:,} labels; the limit is {MAX_CATEGORY_LEVELS:,}."
     return fault if count > MAX_CATEGORY_LEVELS else None
+
+
+def cost_fault(column: str, paid: float, refunded: float) -> str | None:
+    """From the sums of the column's positive values, and of the sizes of its negative ones."""
+    if refunded > MAX_REFUNDED * paid:
+        return f"the cost {column!r} is often negative. Give what was paid as a positive number."
+    return None if paid else f"the cost {column!r} is 0 in every row, so no budget could limit it."
+
+
+def side_name_fault(names: Sequence[str], others: Collection[str | None]) -> str | None:
+    """`others` are the columns with another role."""
+    if taken := [name for name in names if name in others]:
+        return f"the column {taken[0]!r} is a cost or a guardrail, so it cannot have another role"
+    if len({suffix(name) for name in names} - {""}) < len(names):
+        return f"the names {list(names)} must differ beyond case and spacing, and hold a letter or a digit"
+    return None
 
 
 def outcome_fault(profile: Profile) -> str | None:

@@ -14,9 +14,11 @@ from disco.data.doses import nearest_offer
 from disco.data.duplicate_rows import twin_sets
 from disco.data.experiment_faults import (
     control_fault,
+    cost_fault,
     outcome_fault,
     random_rows_fault,
     random_setting_fault,
+    side_name_fault,
     small_arm_fault,
     time_fault,
 )
@@ -56,6 +58,12 @@ class Roles:
     propensity: str | None
     random: bool | str = True  # or a column that marks the rows assigned at random
     window: float = 0
+    cost: str | None = None
+    guardrails: Sequence[str] = ()
+
+    @property
+    def sides(self) -> tuple[str, ...]:
+        return columns.sides(self.cost, self.guardrails)
 
     @property
     def timeline(self) -> Timeline | None:
@@ -101,6 +109,11 @@ class Roles:
         optional = [name for name in (self.user_id, self.time) if name]
         optional += [self.random] if isinstance(self.random, str) else []
         names = [*self.features, *self.treatment, self.outcome, *optional]
+        if isinstance(self.guardrails, str):
+            raise ConfigError("`guardrails` must be a list of column names.")
+        if fault := side_name_fault(self.sides, [*names, self.propensity]):
+            raise ConfigError(f"{fault[0].upper()}{fault[1:]}.")
+        names += self.sides
         require_columns(frame, [*names, self.propensity] if self.propensity else names)
         if frame.empty:
             raise DataError("The frame has no rows.")
@@ -133,7 +146,7 @@ def prepare(frame: pd.DataFrame, roles: Roles) -> tuple[pd.DataFrame, Profile, t
         user = twin_sets(frame[features], exposure.assign(time=time))
     exposure = exposure.assign(**{columns.USER_HASH: user.astype(np.int64), columns.TIME: time})
     rows = pd.concat([frame[features].reset_index(drop=True), exposure], axis=1)
-    rows[columns.RANDOM] = random
+    rows = rows.assign(**{columns.RANDOM: random}, **_sides(frame, roles, exposure))
     times = rows.groupby(columns.USER_HASH)[columns.TIME]
     rows[columns.REPEATED] = times.transform("min") < times.transform("max") if roles.timeline else False
     finished, rows = rows, left_to_chance(rows)
@@ -162,6 +175,8 @@ def prepare(frame: pd.DataFrame, roles: Roles) -> tuple[pd.DataFrame, Profile, t
         features=describe_features(sample, features, text),
         treatment=treatment,
         timeline=roles.timeline,
+        cost=roles.cost,
+        guardrails=tuple(roles.guardrails),
         outcome=describe_outcome(
             roles.outcome,
             sample[columns.OUTCOME].to_numpy(),
@@ -223,6 +238,19 @@ def _treatments(frame: pd.DataFrame, roles: Roles) -> dict[str, Any]:
     arms = _named_doses(roles)
     nearest = nearest_offer(np.column_stack([*doses.values()]), np.array([*arms.values()]))
     return doses | {columns.ARM: pd.Categorical.from_codes(nearest, pd.Index([*arms]))}
+
+
+def _sides(frame: pd.DataFrame, roles: Roles, exposure: pd.DataFrame) -> dict[str, np.ndarray]:
+    sides = {name: as_numbers(name, frame[name]) for name in roles.sides}
+    if roles.cost:
+        control = "control" if roles.offers else label_of(roles.control)
+        unused = (exposure[columns.ARM] == control) | (exposure[columns.OUTCOME] == 0)
+        cost = sides[roles.cost] = np.where(np.isnan(sides[roles.cost]) & unused, 0, sides[roles.cost])
+        if fault := cost_fault(roles.cost, np.nansum(cost.clip(min=0)), -np.nansum(cost.clip(max=0))):
+            raise DataError(fault[0].upper() + fault[1:])
+    for name, values in sides.items():
+        refuse_rows(frame, ~(np.abs(values) < 1e18), f"{name!r} is missing (write 0 for none) or infinite")
+    return {columns.side(name): values for name, values in sides.items()}
 
 
 def _labels(rows: pd.DataFrame, frame: pd.DataFrame, roles: Roles) -> tuple[Label, ...]:

@@ -98,6 +98,13 @@ class Profile(BaseModel, frozen=True):
     outcome: Outcome
     calendar: tuple[str, ...] | None = None  # features that follow the time and not the user; None if unknown
     timeline: Timeline | None = None  # if the log has ids and times
+    cost: str | None = None  # the column that says what each exposure cost
+    guardrails: tuple[str, ...] = ()
+
+    @property
+    def sides(self) -> tuple[str, ...]:
+        """The outcomes that are learned beside the main one."""
+        return columns.sides(self.cost, self.guardrails)
 
     @property
     def window(self) -> float:

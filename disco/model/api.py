@@ -67,13 +67,16 @@ class DiscoModel:
         offers: Mapping[str, frames.Dose] | None = None,
         random: bool | str = True,
         outcome_window_days: float = 0,
+        cost: str | None = None,
+        guardrails: Sequence[str] = (),
     ) -> Self:
         """Learns from a row for each exposure. With `offers`, the treatment columns are numeric doses.
 
         `random` is False if the arms were targeted, or names a column that marks the rows drawn at random.
+        `cost` and `guardrails` name columns to learn beside the outcome.
         """
         treatments = [treatment] if isinstance(treatment, str) else treatment
-        of_rows = user_id, time, propensity, random, outcome_window_days
+        of_rows = user_id, time, propensity, random, outcome_window_days, cost, guardrails
         roles = frames.Roles(features, categorical, treatments, control, offers, outcome, *of_rows)
         rows, profile, labels = frames.prepare(frame, roles)
         return self.fit_prepared(profile, [rows], labels=labels)
@@ -119,6 +122,20 @@ class DiscoModel:
         pasts = self._history(frame, history)
         _, uplifts = scoring.personal(self.predictor, frame, pasts, self.outcomes(frame))
         return pd.DataFrame(uplifts, index=frame.index, columns=self._description.labels[1:], dtype=float)
+
+    def cost(self, frame: pd.DataFrame, *, history: pd.DataFrame | None = None) -> pd.DataFrame:
+        """What each offer is expected to cost beyond the control. It is shaped like `uplift`."""
+        if not self.profile.cost:
+            raise ConfigError("The model has learned no cost. Name its column as `cost` in `fit`.")
+        return self._added(frame, self.profile.cost, history).clip(lower=0)
+
+    def guardrail(
+        self, frame: pd.DataFrame, name: str, *, history: pd.DataFrame | None = None
+    ) -> pd.DataFrame:
+        """What each offer is expected to add to one of `fit`'s `guardrails`. It is shaped like `uplift`."""
+        if name not in self.profile.guardrails:
+            raise ConfigError(f"The model's guardrails are {list(self.profile.guardrails)}, not {name!r}.")
+        return self._added(frame, name, history)
 
     def counterfactual(
         self,
@@ -176,6 +193,11 @@ class DiscoModel:
         """`outcomes` of prepared exposures, each given its own past among them."""
         history = History(prepared_log(self.predictor, exposures), prepared_visits(exposures))
         return scoring.personal(self.predictor, exposures, history, self.outcomes(exposures))[0]
+
+    def side_outcomes(self, table: Table, outcomes: np.ndarray) -> dict[str, np.ndarray]:
+        """The cost and the guardrails that go with these expected `outcomes`, (..., rows, arms), by name."""
+        lines = scoring.side_lines(self.predictor, table)
+        return {name: line[..., 0] + line[..., 1] * outcomes for name, line in lines.items()}
 
     def propensities(self, table: Table) -> np.ndarray:
         """Each arm's estimated chance (rows, arms). Unless the log was targeted, these are its shares."""
@@ -262,6 +284,10 @@ class DiscoModel:
             warnings.warn(f"`history` changes nothing, because training found {why}.", stacklevel=3)
             return None
         return logged_history(self.predictor, log, frame, timeline)
+
+    def _added(self, frame: pd.DataFrame, name: str, history: pd.DataFrame | None) -> pd.DataFrame:
+        levels = self.side_outcomes(frame, self.intervene(frame, history=history).to_numpy())[name]
+        return pd.DataFrame(levels[:, 1:] - levels[:, :1], frame.index, self._description.labels[1:], float)
 
     def _ask(self, frame: pd.DataFrame, question: Question, history: History | None = None) -> np.ndarray:
         return scoring.ask(self.predictor, from_frame(self.predictor, frame), question, history)

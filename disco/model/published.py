@@ -19,7 +19,8 @@ from disco.model.nn.predictor import Treated
 
 
 def score_columns(model: DiscoModel, table: Table) -> dict[str, np.ndarray]:
-    return _scores(model, table, model.outcomes(table))
+    outcomes = model.outcomes(table)
+    return _scores(model, table, outcomes) | _sides(model, table, {"": outcomes})
 
 
 def nightly_columns(
@@ -34,7 +35,10 @@ def nightly_columns(
     means, uplifts = scoring.personal(predictor, users, history, outcomes)
     suffixes = list(columns.suffixes(model.arms).values())
     scores = _scores(model, users, outcomes) | _by_arm("personal_uplift", suffixes[1:], uplifts.T)
-    return scores | (_by_arm("personal_outcome", suffixes, means.T) if predictor.history else {})
+    if not predictor.history:
+        return scores | _sides(model, users, {"": outcomes})
+    sides = _sides(model, users, {"": outcomes, "personal_": means})
+    return scores | _by_arm("personal_outcome", suffixes, means.T) | sides
 
 
 def counterfactual_columns(model: DiscoModel, exposures: pa.Table) -> dict[str, np.ndarray | pa.Array]:
@@ -100,6 +104,19 @@ def _scores(model: DiscoModel, table: Table, outcomes: np.ndarray) -> dict[str, 
     if model.may_lack_comparisons:
         scores |= _by_arm("comparable", suffixes[1:], model.overlap(table).T)
     return scores
+
+
+def _sides(model: DiscoModel, table: Table, outcomes: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """For the expected outcomes under each prefix. An arm that a side was not learned for has no column."""
+    profile, suffixes = model.profile, columns.suffixes(model.arms)
+    found = model.side_outcomes(table, np.stack([*outcomes.values()]))
+    learned = {name: side.arms for name, side in zip(profile.sides, model.predictor.spec.sides, strict=True)}
+    return {
+        f"{prefix}{stem}_{suffixes[arm]}": levels[:, model.arms.index(arm)]
+        for stem, name in columns.published_sides(profile.cost, profile.guardrails).items()
+        for prefix, levels in zip(outcomes, found[name], strict=True)
+        for arm in learned[name]
+    }
 
 
 def _reruns(posterior: Posterior, _: Rows) -> Tensor:

@@ -1,7 +1,7 @@
 """What a model is. It is saved with the weights, so a later change of rules cannot reinterpret them."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import BaseModel, Field
 
@@ -10,6 +10,8 @@ from disco.model.inputs import Input, Slot, Term, Transform, all_inputs, slots_o
 from disco.model.outcomes import AnyFamily, choose_family
 
 DOSE_PIECES = 4
+
+Link = Literal["logit", "log", "identity"]  # for a side outcome of 0 or 1, an amount, and any number
 
 
 class Sizes(BaseModel, frozen=True):
@@ -31,6 +33,12 @@ class WideSpec(BaseModel, frozen=True):
         return [*slots_of(inputs), *((name, False) for name in self.labels)]
 
 
+class SideSpec(BaseModel, frozen=True):
+    link: Link
+    wide: WideSpec
+    arms: tuple[str, ...]  # those with enough rows; a dose may have had none near it
+
+
 class HistorySpec(BaseModel, frozen=True):
     traits: int
     usual_gap: float  # in days, from an exposure back to the last one in its past
@@ -49,12 +57,13 @@ class ModelSpec(BaseModel, frozen=True):
     propensity: WideSpec | None = None  # if the features predict the arm
     coverage: WideSpec | None = None  # if they predict which rows of a mixed log were random
     history: HistorySpec | None = None  # if users' pasts predict their outcomes
+    sides: tuple[SideSpec, ...] = ()  # for each of the profile's
 
     @property
     def slots(self) -> list[Slot]:
         """The values that scoring reads."""
-        paths = (slot for path in (self.wide, self.propensity, self.coverage) if path for slot in path.slots)
-        return list(dict.fromkeys([*slots_of(self.inputs), *paths]))
+        paths = [self.wide, self.propensity, self.coverage, *(side.wide for side in self.sides)]
+        return list(dict.fromkeys([*slots_of(self.inputs), *(slot for p in paths if p for slot in p.slots)]))
 
     def levels(self, label: Categorical) -> tuple[str, ...]:
         """In the order of their codes."""

@@ -85,4 +85,6 @@ def _upgrade_to_3(stored: Any, weights: dict[str, Tensor]) -> tuple[Any, dict[st
     # Their families were chosen as if no outcome were a count, or revenue with refunds.
     outcome = profile.outcome.model_copy(update={"refunds": float(profile.outcome.lowest < 0)})
     spec = ModelSpec.of(profile.model_copy(update={"outcome": outcome}), old["inputs"], sizes)
+    if spec.family.kind == "binary":
+        spec = spec.model_copy(update={"family": spec.family.model_copy(update={"sign": 1})})
     return stored | {"format_version": 3, "spec": spec}, renamed

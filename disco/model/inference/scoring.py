@@ -32,6 +32,17 @@ def outcomes(predictor: Predictor, table: Table) -> np.ndarray:
     return from_features(predictor, table, predictor.outcomes)
 
 
+def side_lines(predictor: Predictor, table: Table) -> dict[str, np.ndarray]:
+    """Each side outcome's intercept and slope on the expected outcome: (rows, arms, 2). NaN is unknown."""
+    spec = predictor.spec
+    if not spec.sides:
+        return {}
+    lines = from_features(predictor, table, lambda x: torch.stack([side(x) for side in predictor.sides]))
+    for place, side in enumerate(spec.sides):
+        lines[:, ~np.isin(spec.profile.treatment.arms, side.arms), :, place] = np.nan
+    return {name: lines[..., place] for place, name in enumerate(spec.profile.sides)}
+
+
 def from_features(predictor: Predictor, table: Table, work: Callable[[Tensor], Tensor]) -> np.ndarray:
     require_columns(table, [name for name, _ in predictor.encoder.slots])
     values, device = predictor.encoder(table), predictor.device

@@ -14,6 +14,7 @@ from disco.model.nn.action import ActionNet, LineupOffsets
 from disco.model.nn.distilled import DistilledNet
 from disco.model.nn.encoding import ColumnEncoder, PiecewiseLinear
 from disco.model.nn.history import HistoryNet
+from disco.model.nn.side import SideOutcome
 from disco.model.nn.treatments import TreatmentCoder
 from disco.model.nn.wide import WidePath
 from disco.model.outcomes.family import Family, Forecast, LatentScore, Normal
@@ -73,6 +74,7 @@ class Predictor(nn.Module):
         self.wide = WidePath(spec.wide, self.encoder.slots, 2 * arms) if spec.wide else None
         self.propensity = WidePath(spec.propensity, self.encoder.slots, arms) if spec.propensity else None
         self.coverage = WidePath(spec.coverage, self.encoder.slots, 1) if spec.coverage else None
+        self.sides = nn.ModuleList(SideOutcome(side, self.encoder.slots, arms) for side in spec.sides)
         lineups = torch.tensor(lineup_shares(spec.profile.treatment), dtype=torch.float32)
         self.lineup_offsets = LineupOffsets(sizes.members, lineups) if len(lineups) > 1 else None
         self.distilled = DistilledNet(len(spec.inputs), sizes.distilled, arms) if sizes.distilled else None

@@ -16,11 +16,15 @@ class Binary(Family, frozen=True):
     kind: Literal["binary"] = "binary"
     limits: tuple[float, float] = (0, 1)
     base_logit: float
+    # The networks describe the rarer value, so that a fit of 1 - y starts from the mirror image of one of y.
+    sign: Literal[1, -1] = 1
     bounds = (TINY, 1 - TINY)
 
     @classmethod
     def of(cls, outcome: Outcome) -> Self | None:
-        return cls.of_nonzero(outcome) if outcome.binary else None
+        if not outcome.binary:
+            return None
+        return cls.of_nonzero(outcome).model_copy(update={"sign": 1 if outcome.zeros >= 0.5 else -1})
 
     @classmethod
     def of_nonzero(cls, outcome: Outcome) -> Self:
@@ -28,7 +32,7 @@ class Binary(Family, frozen=True):
         return cls(base_logit=float(np.log((1 - outcome.zeros + TINY) / (outcome.zeros + TINY))))
 
     def loss(self, parameters: Parameters, y: Tensor) -> Tensor:
-        logit = self.base_logit + parameters.logit
+        logit = self.base_logit + self.sign * parameters.logit
         return binary_cross_entropy_with_logits(logit, (y > 0).float().expand_as(logit), reduction="none")
 
     def forecast(self, parameters: Parameters) -> Forecast:
@@ -36,10 +40,10 @@ class Binary(Family, frozen=True):
         return Forecast(chance, chance.new_ones(()).expand_as(chance), chance)
 
     def link(self, mean: Tensor) -> Tensor:
-        return mean.logit() - self.base_logit
+        return self.sign * (mean.logit() - self.base_logit)
 
     def unlink(self, linked: Tensor) -> Tensor:
-        return torch.sigmoid(self.base_logit + linked).clamp(*self.bounds)
+        return torch.sigmoid(self.base_logit + self.sign * linked).clamp(*self.bounds)
 
     def link_derivative(self, mean: Tensor) -> Tensor:
         return mean * (1 - mean)

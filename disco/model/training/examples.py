@@ -13,7 +13,7 @@ from disco.data import columns
 from disco.data.history import thinned
 from disco.data.labels import Table, as_labels, as_numbers
 from disco.data.profile import Categorical, Profile, Treatment
-from disco.data.weights import Weights
+from disco.data.weights import Weights, positions
 from disco.model.inference.evidence import prepared_treatment
 from disco.model.inputs import Slot
 from disco.model.nn.predictor import Predictor, Treated
@@ -29,6 +29,7 @@ class Exposures(NamedTuple):
     code: Tensor  # (rows, width)
     arm: Tensor
     outcome: Tensor
+    sides: Tensor  # (rows, side outcomes); NaN at a dose that is near no offer
     weight: Tensor  # for learning; 0 where there is no exposure
     design_weight: Tensor  # the inverse propensity; 0 unless chance chose between this arm and others
     compared: Tensor  # whether another arm ran in the row's period; if not, it teaches only the baseline
@@ -129,10 +130,15 @@ def _exposures(predictor: Predictor, batch: Table) -> Exposures:
     compared = drawn | weights.by_rule
     weight = np.where(drawn, weights.inverse_propensity, 1) * weights.importance
     known = torch.tensor(weight * np.isfinite(outcome), dtype=torch.float32) * treated.known
+    names = predictor.spec.profile.sides
+    sides = np.array([as_numbers(name, batch[columns.side(name)]) for name in names], np.float32)
+    sides = sides.reshape(len(names), len(outcome)).T
+    sides[positions(batch[columns.ARM], predictor.coder.treatment.arms) < 0] = np.nan
     return Exposures(
         code=treated.code.T,
         arm=treated.arm,
         outcome=predictor.family.winsorise(torch.tensor(outcome, dtype=torch.float32).nan_to_num()),
+        sides=torch.from_numpy(sides),
         weight=known,
         design_weight=known * torch.from_numpy(drawn),
         compared=torch.from_numpy(compared),

@@ -1,4 +1,4 @@
-"""The constants that shape a fit. `HYPER` for the networks, `WIDE` for the wide path, and `HISTORY`."""
+"""The constants that shape a fit: `HYPER` for the networks, then `WIDE`, `HISTORY` and `SIDE`."""
 
 import math
 from collections.abc import Mapping
@@ -161,4 +161,12 @@ class Filtering(NamedTuple):
     min_bend_gain: float = 3
 
 
-HYPER, WIDE, HISTORY = Hyperparameters(), Wide(), Filtering()
+class Sides(NamedTuple):
+    max_rows: int = 300_000  # for the terms; labels and each arm's mean use all that the wide path reads
+    pieces: int = 20  # places for a step
+    min_explained: float = 0.1  # the share of its variance that the outcome must explain, to be leaned on
+    exact: float = 0.005  # a mean error of this share is rounding to cents
+    newton_steps: int = 10  # for the constants
+
+
+HYPER, WIDE, HISTORY, SIDE = Hyperparameters(), Wide(), Filtering(), Sides()

@@ -28,6 +28,7 @@ from disco.model.training.hyperparameters import HYPER, Schedule
 from disco.model.training.input_selection import misfit_inputs, most_promising, penalty, significant
 from disco.model.training.loop import Phase, minimise
 from disco.model.training.repeats import Repeats, RepeatSampler
+from disco.model.training.sides import learn_sides
 from disco.model.training.traits import centre_embeddings, next_exposure_likelihood, pairs_of, trait_share
 
 MAX_OFFSET = 1e6  # of the outcome, in its deviations
@@ -67,7 +68,8 @@ def fit_predictor(
     with torch.enable_grad(), on_card:
         fit = _Fit(profile, batches, settings, device, checkpointer)
         findings = fit.by_paper_loss() if settings.loss == "paper" else fit.by_likelihood()
-        return collectives.on_first_worker(fit.predictor.for_scoring), findings
+        predictor = learn_sides(fit.predictor.to(device), fit.examples)
+        return collectives.on_first_worker(predictor.for_scoring), findings
 
 
 class _Fit:

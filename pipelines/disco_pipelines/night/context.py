@@ -110,7 +110,7 @@ class Night:
     @cached_property
     def data_fingerprint(self) -> str:
         sections = self.config.model_dump(include=self.sections("prepare"))
-        settings = digest(version("discomodel"), self.as_of, sections)
+        settings = digest(version("discomodel"), self.as_of, sections, self.config.limit_columns)
         if self.same_input and (prepared := self._already_prepared(settings)):
             return prepared
         inputs = [

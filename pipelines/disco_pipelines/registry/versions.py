@@ -47,7 +47,8 @@ def outcome_settings(exposures: Exposures) -> dict[str, Any]:
     events = exposures.events and exposures.events.model_dump(
         mode="json", exclude=HOW_EVENTS_ARE_READ, exclude_defaults=True
     )
-    return {"outcome_window_days": exposures.outcome_window_days, "events": events}
+    direction = {"better": "lower"} if exposures.better == "lower" else {}
+    return {"outcome_window_days": exposures.outcome_window_days, "events": events} | direction
 
 
 class Registry:
@@ -121,8 +122,10 @@ class Registry:
 
     def other_outcome(self, version: Version) -> dict[str, Any]:
         """The settings of the version's outcome that differ from the config's."""
-        trained = version.outcome or self._outcome
-        return {key: value for key, value in trained.items() if value != self._outcome[key]}
+        trained, now = (
+            {"better": "higher"} | each for each in (version.outcome or self._outcome, self._outcome)
+        )
+        return {key: value for key, value in trained.items() if value != now[key]}
 
     def profile(self, version: Version) -> Profile:
         from disco.model.api import DiscoModel

@@ -28,7 +28,12 @@ def with_logits(predictor: Predictor, name: str, fits: Sequence[Fit]) -> Predict
 
 
 def _with_path(predictor: Predictor, name: str, pieces: Sequence[tuple[Tensor, Fit]]) -> Predictor:
-    """A copy whose path of this name gives the sum of each fit times its loadings on the outputs."""
+    spec, path = wide_path(predictor, pieces)
+    return predictor.changed(path.state_dict(prefix=f"{name}."), **{name: spec})
+
+
+def wide_path(predictor: Predictor, pieces: Sequence[tuple[Tensor, Fit]]) -> tuple[WideSpec, WidePath]:
+    """It gives the sum of each fit times its loadings on the outputs."""
     spec = WideSpec(
         terms=tuple(dict.fromkeys(term for _, fit in pieces for term in fit.terms)),
         labels={label: len(table) for _, fit in pieces for label, table in fit.levels.items()},
@@ -40,4 +45,4 @@ def _with_path(predictor: Predictor, name: str, pieces: Sequence[tuple[Tensor, F
         path.weight.addr_(loadings.cpu(), torch.tensor(weights, dtype=torch.float32))
         for label, table in fit.levels.items():
             tables[label].addr_(table, loadings.cpu())
-    return predictor.changed(path.state_dict(prefix=f"{name}."), **{name: spec})
+    return spec, path
