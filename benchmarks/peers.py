@@ -123,6 +123,11 @@ class BayesianCausalForest:
         effects = [forest.predict(X, unused, unused, type="mean", terms="tau") for forest in self.forests]
         return np.column_stack(effects)
 
+    def const_marginal_effect_interval(self, X: np.ndarray, alpha: float) -> np.ndarray:
+        unused = np.zeros(len(X))
+        draws = [forest.predict(X, unused, unused, type="posterior", terms="tau") for forest in self.forests]
+        return np.quantile(np.stack(draws, axis=1), [alpha / 2, 1 - alpha / 2], axis=-1)
+
 
 def estimator(name: str, seed: int, randomised: bool, coded: int) -> Any:
     # In a randomised experiment the peers are told so, which spares them a noisy propensity model.
@@ -178,7 +183,14 @@ class Peer:
         return self
 
     def uplift(self, frame: pd.DataFrame) -> pd.DataFrame:
-        effects = self.estimator.const_marginal_effect(self._matrix(frame))
+        return self._by_offer(self.estimator.const_marginal_effect(self._matrix(frame)), frame)
+
+    def uplift_interval(self, frame: pd.DataFrame, level: float) -> list[pd.DataFrame]:
+        """Only the two forests give one."""
+        ends = self.estimator.const_marginal_effect_interval(self._matrix(frame), alpha=1 - level)
+        return [self._by_offer(end, frame) for end in ends]
+
+    def _by_offer(self, effects: np.ndarray, frame: pd.DataFrame) -> pd.DataFrame:
         return pd.DataFrame(effects.reshape(len(frame), -1), index=frame.index, columns=self.offers)
 
     def _matrix(self, frame: pd.DataFrame) -> np.ndarray:

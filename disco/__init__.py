@@ -5,15 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from disco import metrics
+    from disco.interactive.evaluation import evaluate
     from disco.model.api import DiscoModel
 
-__all__ = ["DiscoModel", "metrics"]
+__all__ = ["DiscoModel", "evaluate", "metrics"]
+
+_HOMES = {"DiscoModel": "disco.model.api", "evaluate": "disco.interactive.evaluation"}
 
 
 def __getattr__(name: str) -> Any:
     # Loaded on first use, so that the command line and the Spark jobs never pay for torch.
-    if name == "DiscoModel":
-        return import_module("disco.model.api").DiscoModel
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
     if name == "metrics":
         return import_module("disco.metrics")
     raise AttributeError(f"module 'disco' has no attribute {name!r}")

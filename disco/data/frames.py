@@ -53,9 +53,9 @@ class Roles:
     control: Any
     offers: Mapping[str, Dose] | None
     outcome: str
-    user_id: str | None
-    time: str | None
-    propensity: str | None
+    user_id: str | None = None
+    time: str | None = None
+    propensity: str | None = None
     random: bool | str = True  # or a column that marks the rows assigned at random
     window: float = 0
     cost: str | None = None
@@ -190,6 +190,47 @@ def prepare(frame: pd.DataFrame, roles: Roles) -> tuple[pd.DataFrame, Profile, t
     if fault := fault or time_fault(roles.time, treatment) or outcome_fault(profile):
         raise DataError(fault[0].upper() + fault[1:])
     return finished, profile, labels
+
+
+def prepare_weighted(
+    frame: pd.DataFrame, roles: Roles, sample_weight: Any
+) -> tuple[pd.DataFrame, Profile, tuple[Label, ...]]:
+    """`sample_weight` is a column's name, or a number for each row. A row of weight 0 is left out."""
+    if isinstance(sample_weight, str):
+        require_columns(frame, [sample_weight])
+        sample_weight = frame[sample_weight]
+    if np.shape(sample_weight) != (len(frame),):
+        raise ConfigError(
+            f"`sample_weight` must name a column, or hold {len(frame):,} numbers: one for each row."
+        )
+    if isinstance(sample_weight, pd.Series) and not pairs_by_position(sample_weight.index, frame):
+        raise DataError("`sample_weight` and the frame have different indexes. Put their rows in one order.")
+    weight = as_numbers("sample_weight", pd.Series(np.asarray(sample_weight))).astype(np.float64)
+    refuse_rows(
+        frame, ~(np.isfinite(weight) & (weight >= 0)), "`sample_weight` is missing, negative or infinite"
+    )
+    if len(frame) and not weight.any():
+        raise DataError("`sample_weight` is 0 in every row.")
+    rows, profile, labels = prepare(frame[weight > 0], roles)
+    rows[columns.WEIGHT] = weight[weight > 0] / weight[weight > 0].mean()
+    return rows, profile, labels
+
+
+def pairs_by_position(index: pd.Index, frame: pd.DataFrame) -> bool:
+    """A default index says nothing about the order, unless the frame's is the same one shuffled."""
+    unlabelled = index.equals(pd.RangeIndex(len(index))) and not frame.index.isin(index).all()
+    return unlabelled or index.equals(frame.index)
+
+
+def with_typed_features(rows: pd.DataFrame, profile: Profile) -> pd.DataFrame:
+    """As Spark writes them, whatever the frame held: numbers as floats, and labels as text."""
+    typed = {
+        each.name: as_numbers(each.name, rows[each.name])
+        if each.kind == "numeric"
+        else as_labels(rows[each.name]).to_pandas().array
+        for each in profile.features
+    }
+    return pd.concat([pd.DataFrame(typed, rows.index), rows.drop(columns=list(typed))], axis=1)
 
 
 def refuse_rows(frame: pd.DataFrame, faulty: np.ndarray, fault: str) -> None:

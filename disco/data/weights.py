@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from disco.data import columns
-from disco.data.labels import AnyTable, Column, as_labels, as_numbers, rows_of
+from disco.data.labels import AnyTable, Column, as_labels, as_numbers, column_names, rows_of
 from disco.data.periods import OTHER_DOSE
 from disco.data.profile import Treatment
 
@@ -21,7 +21,7 @@ class Weights:
     """Arrays with an entry for each prepared row."""
 
     inverse_propensity: np.ndarray  # stabilised by the arm's share; 0 in a row that is compared with none
-    importance: np.ndarray  # of the row's period, and less before a change
+    importance: np.ndarray  # of the row's period, less before a change, and times its sample weight
     period: np.ndarray
     lineup: np.ndarray  # which of `lineups` ran in the row's period
     by_rule: np.ndarray  # the rows of a mixed log that were not random; they are compared with none
@@ -34,22 +34,26 @@ class Weights:
         mixed = treatment.assignment == "mixed"
         by_rule = ~np.asarray(table[columns.RANDOM], bool) if mixed else np.zeros(len(arm), bool)
         weight = weight * (arm >= 0) * ~by_rule
-        recency = np.ones(len(arm))
+        own = sample_weights(table)
         if treatment.changed_at is not None:
-            recency[as_numbers(columns.TIME, table[columns.TIME]) < treatment.changed_at] = BEFORE_CHANGE
+            own[as_numbers(columns.TIME, table[columns.TIME]) < treatment.changed_at] *= BEFORE_CHANGE
         if not periods:
             first = np.zeros(len(arm), np.intp)
-            return cls(weight, recency, first, first, by_rule)
+            return cls(weight, own, first, first, by_rule)
         period = periods_of(treatment, as_numbers(columns.TIME, table[columns.TIME]))
         factors = np.array([[each.factors.get(label, np.inf) for label in labels] for each in periods])
         return cls(
             inverse_propensity=weight / factors[period, arm],
-            importance=recency
-            * np.where(by_rule, 1, np.array([each.importance for each in periods])[period]),
+            importance=own * np.where(by_rule, 1, np.array([each.importance for each in periods])[period]),
             period=period,
             lineup=_lineups(treatment)[1][period],
             by_rule=by_rule,
         )
+
+
+def sample_weights(table: pd.DataFrame | pa.Table) -> np.ndarray:
+    given = columns.WEIGHT in column_names(table)
+    return np.array(table[columns.WEIGHT], np.float64) if given else np.ones(len(table))
 
 
 def left_to_chance(exposures: AnyTable) -> AnyTable:

@@ -17,6 +17,8 @@ from disco.model.inference.evidence import History, Rows, from_prepared, prepare
 from disco.model.inference.posterior import Posterior
 from disco.model.nn.predictor import Treated
 
+LEVEL = 0.95
+
 
 def score_columns(model: DiscoModel, table: Table) -> dict[str, np.ndarray]:
     outcomes = model.outcomes(table)
@@ -26,15 +28,15 @@ def score_columns(model: DiscoModel, table: Table) -> dict[str, np.ndarray]:
 def nightly_columns(
     model: DiscoModel, users: pa.Table, exposures: pa.Table | None, today: float
 ) -> dict[str, np.ndarray]:
-    """`score_columns`, and the personal scores. `exposures` holds every finished one of these users."""
-    predictor, outcomes, history = model.predictor, model.outcomes(users), None
+    """`score_columns`, intervals and personal scores. `exposures` holds every finished one of these users."""
+    predictor, (outcomes, intervals), history = model.predictor, _with_intervals(model, users), None
     if predictor.history and exposures is not None:
         tonight = np.full(len(users), np.nextafter(today, np.inf))
         asked = Visits(np.asarray(users[columns.USER_HASH]), tonight)
         history = History(prepared_log(predictor, exposures), asked)
     means, uplifts = scoring.personal(predictor, users, history, outcomes)
     suffixes = list(columns.suffixes(model.arms).values())
-    scores = _scores(model, users, outcomes) | _by_arm("personal_uplift", suffixes[1:], uplifts.T)
+    scores = _scores(model, users, outcomes) | intervals | _by_arm("personal_uplift", suffixes[1:], uplifts.T)
     if not predictor.history:
         return scores | _sides(model, users, {"": outcomes})
     sides = _sides(model, users, {"": outcomes, "personal_": means})
@@ -95,6 +97,15 @@ def forecasts_from_past(model: DiscoModel, exposures: pa.Table) -> dict[str, np.
     if predictor.history:
         forecasts[0, later.rows] = scoring.own_outcomes(predictor, log, later)
     return dict(zip(("model", "it_repeats", "ignore_it"), forecasts, strict=True))
+
+
+def _with_intervals(model: DiscoModel, table: Table) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Layer 2, and the columns of the uplifts' intervals. A model of an older release has none."""
+    if model.predictor.uncertainty is None:
+        return model.outcomes(table), {}
+    outcomes, low, high = scoring.with_interval(model.predictor, table, LEVEL)
+    offers = list(columns.suffixes(model.arms).values())[1:]
+    return outcomes, _by_arm("low_uplift", offers, low.T) | _by_arm("high_uplift", offers, high.T)
 
 
 def _scores(model: DiscoModel, table: Table, outcomes: np.ndarray) -> dict[str, np.ndarray]:

@@ -56,6 +56,7 @@ class ModelSpec(BaseModel, frozen=True):
     wide: WideSpec | None = None
     propensity: WideSpec | None = None  # if the features predict the arm
     coverage: WideSpec | None = None  # if they predict which rows of a mixed log were random
+    uncertainty: WideSpec | None = None  # older models have none; it reads only labels that `wide` does
     history: HistorySpec | None = None  # if users' pasts predict their outcomes
     sides: tuple[SideSpec, ...] = ()  # for each of the profile's
 

@@ -20,9 +20,18 @@ from disco.model.inputs import MISSING
 from disco.model.nn.predictor import Predictor
 from disco.model.spec import ModelSpec, Sizes
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4  # which added optional parts to the spec of format 3
 DESCRIPTION = "model.json"
 WEIGHTS = "weights.safetensors"
+
+
+class Design(BaseModel, frozen=True):
+    """The arguments of `fit` that say how arms were given. `disco.evaluate` reads a frame in the same way."""
+
+    user_id: str | None = None
+    time: str | None = None
+    propensity: str | None = None
+    random: bool | str = True
 
 
 class Description(BaseModel, frozen=True, ser_json_inf_nan="strings"):
@@ -31,6 +40,7 @@ class Description(BaseModel, frozen=True, ser_json_inf_nan="strings"):
     findings: Findings
     labels: tuple[Label, ...]  # the arms as the user wrote them, so that 5 comes back as 5 and not "5"
     spec: ModelSpec
+    design: Design | None = None  # from `fit`; the pipeline's models and older ones have only a timeline
 
 
 def write(folder: Path, description: Description, predictor: Predictor) -> None:

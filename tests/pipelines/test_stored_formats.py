@@ -10,6 +10,8 @@ import pytest
 
 from disco import DiscoModel
 from disco.config import load_config
+from disco.errors import ConfigError
+from disco.model.published import nightly_columns
 from disco_pipelines.night import publishing
 from disco_pipelines.registry.versions import Registry
 from tests.pipelines.driving import Project, restored_from_backup
@@ -46,6 +48,19 @@ def test_a_saved_model_gives_the_counterfactuals_that_it_did(name, tmp_path):
     frame = pd.read_parquet(tmp_path / "evidence.parquet")
     answers = DiscoModel.load(tmp_path / "model").counterfactual(frame)
     assert np.allclose(answers, pd.read_parquet(tmp_path / "answers.parquet"), atol=1e-5)
+
+
+def test_a_model_from_before_intervals_scores_without_them(tmp_path):
+    with tarfile.open(ARCHIVE.with_name("model-0.2.0.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    model, frame = DiscoModel.load(tmp_path / "model"), pd.read_parquet(tmp_path / "evidence.parquet")
+    assert {name.partition("_")[0] for name in nightly_columns(model, frame, None, 0)} == {
+        "outcome",
+        "uplift",
+        "personal",
+    }
+    with pytest.raises(ConfigError, match="Fit it again"):
+        model.uplift_interval(frame)
 
 
 def test_a_registered_model_runs_beside_this_release(stored):

@@ -89,8 +89,6 @@ def logged_history(
     predictor: Predictor, log: pd.DataFrame, users: pd.DataFrame, timeline: Timeline
 ) -> History:
     """From a user's own log. A row with no treatment or no outcome is not evidence."""
-    if not isinstance(log, pd.DataFrame):
-        raise DataError(f"`history` must be a pandas frame of past exposures, not {type(log).__name__}.")
     profile, features = predictor.spec.profile, dict.fromkeys(name for name, _ in predictor.encoder.slots)
     names = [timeline.user_id, timeline.time, *profile.treatment.columns, profile.outcome.name, *features]
     if missing := [name for name in names if name not in log]:

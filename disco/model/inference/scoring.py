@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 import torch
+from scipy.special import ndtri
 from torch import Tensor
 
 from disco.data.history import Visits, whole_users
@@ -30,6 +31,22 @@ ENSEMBLE_WIDTH = 4  # roughly, over the distilled network's; its chunks are that
 def outcomes(predictor: Predictor, table: Table) -> np.ndarray:
     """Layer 2: (rows, arms)."""
     return from_features(predictor, table, predictor.outcomes)
+
+
+def with_interval(
+    predictor: Predictor, table: Table, level: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`outcomes`, and from the same pass the low and high ends of each uplift: (rows, offers)."""
+
+    def work(values: Tensor) -> Tensor:
+        means = predictor.outcomes(values)
+        return torch.cat([means, predictor.uplift_errors(values, means)])
+
+    means, errors = np.split(from_features(predictor, table, work), [len(predictor.shares)], axis=1)
+    middle, margin = uplifts(predictor, means), float(ndtri((1 + level) / 2)) * errors
+    lowest, highest = predictor.family.bounds
+    low, high = (end.clip(lowest - highest, highest - lowest) for end in (middle - margin, middle + margin))
+    return means, low, high
 
 
 def side_lines(predictor: Predictor, table: Table) -> dict[str, np.ndarray]:

@@ -16,6 +16,7 @@ from disco.model.nn.encoding import ColumnEncoder, PiecewiseLinear
 from disco.model.nn.history import HistoryNet
 from disco.model.nn.side import SideOutcome
 from disco.model.nn.treatments import TreatmentCoder
+from disco.model.nn.uncertainty import Uncertainty
 from disco.model.nn.wide import WidePath
 from disco.model.outcomes.family import Family, Forecast, LatentScore, Normal
 from disco.model.seeding import seeded
@@ -74,6 +75,9 @@ class Predictor(nn.Module):
         self.wide = WidePath(spec.wide, self.encoder.slots, 2 * arms) if spec.wide else None
         self.propensity = WidePath(spec.propensity, self.encoder.slots, arms) if spec.propensity else None
         self.coverage = WidePath(spec.coverage, self.encoder.slots, 1) if spec.coverage else None
+        self.uncertainty = (
+            Uncertainty(spec.uncertainty, self.encoder.slots, arms - 1) if spec.uncertainty else None
+        )
         self.sides = nn.ModuleList(SideOutcome(side, self.encoder.slots, arms) for side in spec.sides)
         lineups = torch.tensor(lineup_shares(spec.profile.treatment), dtype=torch.float32)
         self.lineup_offsets = LineupOffsets(sizes.members, lineups) if len(lineups) > 1 else None
@@ -147,6 +151,14 @@ class Predictor(nn.Module):
     def outcomes(self, values: Tensor) -> Tensor:
         """Layer 2: (arms, rows)."""
         return self.calibrated(self.raw_outcomes(values), values)
+
+    def uplift_errors(self, values: Tensor, outcomes: Tensor) -> Tensor:
+        """The deviation of the true uplift about that of these `outcomes`: (offers, rows)."""
+        assert self.uncertainty
+        variance: Tensor = self.uncertainty(
+            values, outcomes[1:] - outcomes[0], self.scale(self.centre(outcomes))
+        )
+        return variance.sqrt()
 
     def users(self, values: Tensor, has_x: Tensor) -> UserForecasts:
         embedding = self.embedding(values)

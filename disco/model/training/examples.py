@@ -13,7 +13,7 @@ from disco.data import columns
 from disco.data.history import thinned
 from disco.data.labels import Table, as_labels, as_numbers
 from disco.data.profile import Categorical, Profile, Treatment
-from disco.data.weights import Weights, positions
+from disco.data.weights import Weights, positions, sample_weights
 from disco.model.inference.evidence import prepared_treatment
 from disco.model.inputs import Slot
 from disco.model.nn.predictor import Predictor, Treated
@@ -32,6 +32,7 @@ class Exposures(NamedTuple):
     sides: Tensor  # (rows, side outcomes); NaN at a dose that is near no offer
     weight: Tensor  # for learning; 0 where there is no exposure
     design_weight: Tensor  # the inverse propensity; 0 unless chance chose between this arm and others
+    sample_weight: Tensor  # the user's own, which is a factor of both
     compared: Tensor  # whether another arm ran in the row's period; if not, it teaches only the baseline
     period: Tensor
     lineup: Tensor  # which arms ran in the row's period
@@ -141,6 +142,7 @@ def _exposures(predictor: Predictor, batch: Table) -> Exposures:
         sides=torch.from_numpy(sides),
         weight=known,
         design_weight=known * torch.from_numpy(drawn),
+        sample_weight=torch.tensor(sample_weights(batch), dtype=torch.float32),
         compared=torch.from_numpy(compared),
         period=torch.from_numpy(weights.period),
         lineup=torch.from_numpy(weights.lineup),
@@ -164,6 +166,9 @@ def _balance_periods(now: Exposures, treatment: Treatment) -> Exposures:
         return now
     arms, drawn = len(treatment.arms), now.design_weight > 0
     cell, sums = now.period * arms + now.arm, now.weight.new_zeros(2, max(len(treatment.periods), 1) * arms)
-    sums = sums.double().index_add_(1, cell, torch.stack([now.design_weight, drawn]).double())
+    sums = sums.double().index_add_(
+        1, cell, torch.stack([now.design_weight, drawn * now.sample_weight]).double()
+    )
     total, count = collectives.all_sum(sums)
-    return now._replace(weight=torch.where(drawn, (total / count).float()[cell], now.weight))
+    balanced = (total / count).float()[cell] * now.sample_weight
+    return now._replace(weight=torch.where(drawn, balanced, now.weight))

@@ -123,6 +123,8 @@ class Wide(NamedTuple):
     # The ensemble's inputs were chosen on all rows, so its held-out evidence counts only beyond this.
     selection_log_odds: float = 2.0
 
+    missed_size: float = 40  # the chi-square that differences in effect can have and still not be found
+
     varies_log_odds: float = math.log(10)  # to call the effect varying
     targeted_log_odds: float = math.log(200)  # to say that the features predict the arm
     # The prior odds that weighting by the design would change the answer, and that all offers are idle.

@@ -138,7 +138,7 @@ def test_a_seed_fixes_the_fit_and_leaves_torchs_own_alone(fit, users):
     ],
 )
 def test_wrong_input_is_refused(fit, users, change, roles, error, message):
-    frame = users(300).assign(y=lambda rows: rows["x2"]).assign(**change)
+    frame = users(300).assign(y=lambda rows: rows["x2"] + rows["t"]).assign(**change)
     with pytest.raises(error, match=message):
         fit(frame, **roles)
 
@@ -167,7 +167,7 @@ def test_numbers_of_mixed_types_are_not_taken_for_labels(fit, users, spell):
     ],
 )
 def test_a_cell_that_spoils_a_column_of_numbers_is_named(fit, users, spell, cell):
-    frame = users(300).assign(y=lambda rows: rows["x2"], x1=lambda rows: spell(rows["x1"]))
+    frame = users(300).assign(y=lambda rows: rows["x2"] + rows["t"], x1=lambda rows: spell(rows["x1"]))
     with pytest.raises(DataError, match=f"'x1' holds mostly numbers, but also {cell}"):
         fit(frame)
     assert fit(frame, max_steps=1, categorical=["x1"]).profile.features[0].kind == "categorical"

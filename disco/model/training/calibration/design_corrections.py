@@ -26,6 +26,7 @@ def correct_differences(draft: Draft, odds: float) -> float:
     comparison = draft.comparison(draft.shares(weight), weight, residual)
     parts = fit_effects(draft.candidates, comparison, residual, odds)
     found = [part for part in parts if part.fit.probability > WIDE.in_use]
+    draft.weighed += found
     for part in found:
         draft.add_effect(part)
     return sum(part.fit.log_odds for part in found)

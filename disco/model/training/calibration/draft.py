@@ -24,6 +24,7 @@ class Draft:
     def __init__(self, networks: Predictor, examples: Examples) -> None:
         self.networks, self.candidates = networks, Candidates(networks.spec)
         self.parts: list[Part] = []
+        self.weighed: list[Part] = []  # the effects as they were fitted, even those too faint to be scored
         self.all_rows = examples.rows[examples.now.compared & (examples.now.weight > 0)]
         width = max(len(examples.slots), 4 * len(networks.shares))
         most = min(WIDE.max_rows, WIDE.max_cells // width) // collectives.count()

@@ -15,6 +15,7 @@ from disco.model.training.calibration.draft import Draft
 from disco.model.training.calibration.effects import fit_effects
 from disco.model.training.calibration.propensity import fit_coverage, fit_propensity, within_levels
 from disco.model.training.calibration.stacking import stack
+from disco.model.training.calibration.uncertainty import with_uncertainty
 from disco.model.training.calibration.wide_weights import with_logits
 from disco.model.training.examples import Examples
 from disco.model.training.hyperparameters import WIDE
@@ -58,7 +59,7 @@ def calibrate(networks: Predictor, examples: Examples, held_out: Tensor) -> tupl
         _shrink_averages(draft, comparison, variances * read, log_odds)
 
     networks.population_means.copy_(collectives.average(draft.means()))
-    predictor = draft.predictor()
+    predictor = with_uncertainty(draft, comparison, variances * read)
     if targeted and propensity and not treatment.doses:
         predictor = with_logits(predictor, "propensity", propensity)
     if treatment.assignment == "mixed" and (coverage := fit_coverage(draft)):
@@ -87,6 +88,7 @@ def _mix_effects(
     deep = comparison.contrast(draft.ensemble - networks.average_effects)
     residual = residual + deep
     parts = fit_effects(draft.candidates, comparison, residual, odds=1)
+    draft.weighed += parts
     left = comparison.less_constants(residual - comparison.fitted(*parts))
     share, log_odds = stack(draft, comparison, held_out, deep, parts, left)
 

@@ -12,11 +12,13 @@ class Posterior(NamedTuple):
 
     log_factors: Tensor  # (groups, variances), times the variance's prior
     means: Tensor  # (groups, coefficients, variances)
+    spreads: Tensor  # like `means`: the posterior variances
     moments: Tensor  # (groups, variances): E[sum(information * coefficient^2)]
 
 
 class Shrunk(NamedTuple):
     values: Tensor
+    variances: Tensor  # of the values, a posteriori
     log_odds: float  # log(1 + the posterior odds that the values are not all zero)
     freedom: float  # the effective number of parameters
 
@@ -32,7 +34,7 @@ def posterior(score: Tensor, information: Tensor, variance: Tensor) -> Posterior
     spread = variance / (1 + variance * information)
     means = score * spread
     log_factors = (score * means - torch.log1p(variance * information)).sum(1) / 2 - math.log(len(variance))
-    return Posterior(log_factors, means, (information * (spread + means**2)).sum(1))
+    return Posterior(log_factors, means, spread, (information * (spread + means**2)).sum(1))
 
 
 def shrink(score: Tensor, information: Tensor, odds: float, largest: float = 1_000) -> Shrunk:
@@ -44,7 +46,8 @@ def shrink(score: Tensor, information: Tensor, odds: float, largest: float = 1_0
     log_odds = torch.logaddexp(log_weights.logsumexp(0), torch.zeros(()))
     weights = (log_weights - log_odds).exp()
     values = found.means[0] @ weights
-    return Shrunk(values, float(log_odds), float(found.moments[0] @ weights - information @ values**2))
+    spreads = (found.spreads[0] + found.means[0] ** 2) @ weights - values**2
+    return Shrunk(values, spreads, float(log_odds), float(information @ spreads))
 
 
 def probability(log_odds: float) -> float:

@@ -34,6 +34,8 @@ class Fit:
     log_odds: float = 0  # log(1 + the posterior odds against a constant)
     freedom: float = 0  # the effective number of parameters, beside the constant
     size: float = 0  # the chi-square of the fitted values
+    variance: float = 0  # of `terms` a posteriori, averaged over the rows
+    level_variances: dict[str, Tensor] = field(default_factory=dict)  # for every label, used or not
 
     @property
     def probability(self) -> float:
@@ -108,6 +110,7 @@ class Regression:
             fit = replace(
                 fit,
                 levels=fit.levels | ({label: table} if table.any() else {}),
+                level_variances=fit.level_variances | {label: found.variances.float()},
                 labels=fit.labels + (label,) * (evidence.probability(found.log_odds) > WIDE.in_use),
                 log_odds=fit.log_odds + found.log_odds,
                 freedom=fit.freedom + found.freedom,
@@ -162,6 +165,7 @@ class Regression:
             log_odds=fit.log_odds + found.log_odds,
             freedom=fit.freedom + found.freedom,
             size=fit.size + float(coefficients @ gram @ coefficients),
+            variance=max(found.freedom, 0) / max(float(sums[0, 0]), 1e-30),
         )
 
 

@@ -242,7 +242,7 @@ def test_a_counterfactual_uses_the_row_and_its_past(model):
         (lambda log: log.replace("offer 1", "Offer 1"), "never trained on 'Offer 1'"),
         (lambda log: log.assign(time="2026-01-01"), "dates in both"),
         (lambda log: log.assign(time=np.nan), "'time' is missing"),
-        (lambda log: log.to_dict(), "must be a pandas frame"),
+        (lambda log: log.to_dict(), "`history` must be a pandas"),
     ],
 )
 def test_a_faulty_history_is_refused_with_the_cause(model, panel, change, message):

@@ -1,0 +1,72 @@
+"""How often 95% intervals hold the true uplift on drawn worlds, and their score beside the two forests'.
+
+    python -m benchmarks.drawn.intervals interval_peers.jsonl FIRST_SEED COUNT
+
+The forests' figures are kept in the file, so each runs once.
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.accuracy import learner
+from benchmarks.drawn.errors import kept_errors
+from benchmarks.drawn.world import World, draw_recipe
+from benchmarks.reporting import markdown
+
+FORESTS = ("Causal forest", "BCF")
+LEVEL = 0.95
+USERS = 5_000
+
+
+def figures(world: World, method: str) -> dict[str, float]:
+    """Over all offers. The interval score (Gneiting and Raftery 2007) is the width plus 40 times any miss."""
+    training, test = world.training(), world.test()
+    model = learner(method, world.seed, randomised=world.randomised)
+    model.fit(training.frame, **training.roles, **world.keywords)
+    truth = test.uplift[:USERS]
+    low, high = (end[truth.columns] for end in model.uplift_interval(test.frame[:USERS], LEVEL))
+    miss = np.maximum(low - truth, truth - high).clip(lower=0)
+    score = high - low + 2 / (1 - LEVEL) * miss
+    return {"coverage": float((miss == 0).mean(axis=None)), "score": float(score.mean(axis=None))}
+
+
+def compare(world: World, kept: Path, limit: int, most_rows: int) -> dict[str, float]:
+    peers = kept_errors(figures, FORESTS if world.recipe.rows <= most_rows else (), world, kept, limit)
+    found = {"DiscoModel": figures(world, "DiscoModel")} | peers
+    return {f"{method} {name}": figure for method, each in found.items() for name, figure in each.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("peers", type=Path)
+    parser.add_argument("first_seed", type=int)
+    parser.add_argument("count", type=int)
+    parser.add_argument("--limit", type=int, default=90, help="processor seconds for one peer on one world")
+    parser.add_argument("--rows", type=int, default=20_000, help="the forests skip larger worlds")
+    arguments = parser.parse_args()
+    arguments.peers.touch()
+    seeds = range(arguments.first_seed, arguments.first_seed + arguments.count)
+    worlds = (World(draw_recipe(seed), seed) for seed in seeds)
+    rows = [compare(world, arguments.peers, arguments.limit, arguments.rows) for world in worlds]
+    table = pd.DataFrame(rows, index=pd.Index(seeds, name="seed"))
+    print(markdown(table))
+    coverage = table["DiscoModel coverage"]
+    print(
+        f"Mean coverage {coverage.mean():.1%}. {(coverage >= 0.75).sum()} of {len(table)} worlds reach 75%."
+    )
+    for peer in FORESTS:
+        if f"{peer} score" in table:
+            both = table.dropna(subset=f"{peer} score")
+            ours, theirs = both["DiscoModel score"], both[f"{peer} score"]
+            print(
+                f"{peer}, in {len(both)} worlds: coverage {both[f'{peer} coverage'].mean():.1%}, mean score "
+                f"{theirs.mean():.3g} against our {ours.mean():.3g}. Ours over theirs is below 1 in "
+                f"{(ours < theirs).sum()}, with geometric mean {np.exp(np.log(ours / theirs).mean()):.2f}."
+            )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,57 @@
+"""Frames of any library that Narwhals knows, such as polars or Arrow: to pandas, and answers back again.
+
+Narwhals is imported late, because a served model gets only pandas frames and does not install it.
+"""
+
+from typing import Any, TypeVar, cast
+
+import pandas as pd
+import pyarrow as pa
+
+from disco.errors import DataError
+
+Frame = TypeVar("Frame")  # a pandas or polars DataFrame, or an Arrow table
+
+
+def as_pandas(frame: object, name: str = "frame") -> pd.DataFrame:
+    """`name` is the argument that held it."""
+    return frame if isinstance(frame, pd.DataFrame) else cast(pd.DataFrame, _wrapped(frame, name).to_pandas())
+
+
+def frame_like(frame: Frame, answer: pd.DataFrame) -> Frame:
+    """`answer` in the library of `frame`. The others have no index, and name their columns with text."""
+    if isinstance(frame, pd.DataFrame):
+        return cast(Frame, answer)
+    return cast(Frame, _converted(frame, answer).to_native())
+
+
+def series_like(frame: object, answer: pd.Series) -> Any:
+    """A value for each row."""
+    if isinstance(frame, pd.DataFrame):
+        return answer
+    return _converted(frame, answer.to_frame())[:, 0].to_native()
+
+
+def summary_like(frame: object, answer: pd.Series | pd.DataFrame) -> Any:
+    """For an answer whose index is its own. Without pandas, a Series is one row, and an index is columns."""
+    if isinstance(frame, pd.DataFrame):
+        return answer
+    return frame_like(frame, answer.to_frame().T if isinstance(answer, pd.Series) else answer.reset_index())
+
+
+def _wrapped(frame: Any, name: str = "frame") -> Any:
+    import narwhals.stable.v2 as nw
+
+    wrapped = nw.from_native(frame, pass_through=True)
+    if isinstance(wrapped, nw.DataFrame):
+        return wrapped
+    kind = f"{type(frame).__module__.partition('.')[0]}.{type(frame).__name__}".removeprefix("builtins.")
+    advice = " Collect it first." if isinstance(wrapped, nw.LazyFrame) else ""
+    raise DataError(f"`{name}` must be a pandas or polars DataFrame or an Arrow table, not {kind}.{advice}")
+
+
+def _converted(frame: object, answer: pd.DataFrame) -> Any:
+    import narwhals.stable.v2 as nw
+
+    table = pa.table({str(name): pa.array(column, from_pandas=True) for name, column in answer.items()})
+    return nw.from_arrow(table, backend=_wrapped(frame).implementation)

@@ -1,0 +1,1 @@
+"""The doors from a notebook to the logic that the pipeline runs."""

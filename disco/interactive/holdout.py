@@ -1,0 +1,76 @@
+"""A user's frame as the prepared holdout that evaluation reads, for a model or for another tool's scores."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from disco.data import columns, frames
+from disco.data.frame_kinds import as_pandas
+from disco.data.labels import Label
+from disco.data.profile import Profile
+from disco.errors import ConfigError, DataError
+from disco.evaluation.assessment import Scorer, shared_arms
+from disco.interactive.outside_scores import OutsideScores, score_columns
+from disco.model.api import DiscoModel
+
+NEEDED = ("treatment", "control", "outcome")
+ROLES = (*NEEDED, "user_id", "time", "propensity", "random", "offers")
+
+
+class Holdout(NamedTuple):
+    scorer: Scorer
+    rows: pd.DataFrame  # prepared, in the frame's order
+    profile: Profile
+    labels: tuple[Label, ...]
+
+
+def of_model(model: DiscoModel, frame: pd.DataFrame, given: Mapping[str, Any]) -> Holdout:
+    """The columns are named as in `fit`, except for the roles that are `given`."""
+    trained, treatment = model.profile, model.profile.treatment
+    if columns.USER_HASH in frame:  # a night's own prepared rows
+        return Holdout(model, frame.reset_index(drop=True), trained, model.labels)
+    features = [each for each in trained.features if each.name in (*frame, *model.used_features)]
+    control, *doses = treatment.offers or treatment.arms[:1]
+    known = {
+        "features": [each.name for each in features],
+        "categorical": [each.name for each in features if each.kind == "categorical"],
+        "treatment": treatment.columns,
+        "control": control,
+        "offers": dict(zip(treatment.arms[1:], doses, strict=True)) if doses else None,
+        "outcome": trained.outcome.name,
+        "window": trained.window,
+    }
+    rows, profile, labels = _prepared(frame, known | dict(model.design), given)
+    shared = shared_arms(trained, profile)
+    if shared[:1] != treatment.arms[:1] or len(shared) < 2:
+        raise DataError(
+            f"The frame needs the model's control and one of its offers, {list(treatment.arms)}. "
+            f"It has {list(profile.treatment.arms)}."
+        )
+    return Holdout(model, rows, profile, labels)
+
+
+def of_scores(scores: Any, frame: pd.DataFrame, given: Mapping[str, Any]) -> Holdout:
+    found = score_columns(as_pandas(scores, "model"), frame)
+    if missing := [role for role in NEEDED if role not in given]:
+        raise ConfigError(f"With scores in place of a model, name the frame's {' and '.join(missing)}.")
+    known = {"features": list(found), "categorical": (), "offers": None}
+    rows, profile, labels = _prepared(frame.assign(**found), known, given)
+    # Scores make no forecast of a user's next outcome, so there is no Layer 3 to measure.
+    return Holdout(OutsideScores.of(profile), rows.drop(columns=columns.REPEATED), profile, labels)
+
+
+def _prepared(
+    frame: pd.DataFrame, known: dict[str, Any], given: Mapping[str, Any]
+) -> tuple[pd.DataFrame, Profile, tuple[Label, ...]]:
+    if unknown := [name for name in given if name not in ROLES]:
+        raise ConfigError(f"`evaluate` has no argument {unknown[0]!r}. It takes these roles: {ROLES}.")
+    roles = known | dict(given)
+    if isinstance(roles["treatment"], str):
+        roles["treatment"] = [roles["treatment"]]
+    rows, profile, labels = frames.prepare(frame, frames.Roles(**roles))
+    # As in the pipeline, the users with the lowest hashes must be a fair sample.
+    rows[columns.USER_HASH] = pd.util.hash_array(rows[columns.USER_HASH].to_numpy()).view(np.int64)
+    return frames.with_typed_features(rows, profile), profile, labels

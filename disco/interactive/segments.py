@@ -1,0 +1,32 @@
+"""The segments of any column, for `by`."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from disco.data import columns
+from disco.data.labels import as_labels, as_numbers
+from disco.data.profile import Categorical, describe_levels, describe_numbers
+from disco.evaluation.bins import Segments
+
+SEGMENT = f"{columns.PREFIX}segment"
+MAX_NUMBERS_AS_LEVELS = 12
+
+
+@dataclass(frozen=True)
+class EveryLevel(Segments):
+    @property
+    def _levels(self) -> list[str]:
+        assert isinstance(self.feature, Categorical)
+        return list(self.feature.shares)
+
+
+def segments_of(column: pd.Series) -> tuple[Segments, pd.Series]:
+    """A number's quartiles, or else each value in order. Also the column to add as SEGMENT."""
+    if pd.api.types.is_numeric_dtype(column) and column.nunique() > MAX_NUMBERS_AS_LEVELS:
+        numbers = as_numbers(SEGMENT, column)
+        return Segments(describe_numbers(SEGMENT, numbers)), pd.Series(numbers)
+    found = describe_levels(SEGMENT, column)
+    in_order = as_labels(pd.Series(pd.factorize(column, sort=True)[1])).to_pylist()
+    shares = {level: found.shares[level] for level in in_order if level in found.shares}
+    return EveryLevel(found.model_copy(update={"shares": shares})), as_labels(column).to_pandas()
