@@ -179,21 +179,21 @@ class Peer:
         self.gaps = frame[features].select_dtypes("number").min() - 1
         self.offers = sorted(set(frame[treatment].unique()) - {control})
         arm = pd.Index([control, *self.offers]).get_indexer(frame[treatment])
-        self.estimator.fit(frame[outcome].to_numpy(float), arm, X=self._matrix(frame))
+        self.estimator.fit(frame[outcome].to_numpy(float), arm, X=self.matrix(frame))
         return self
 
     def uplift(self, frame: pd.DataFrame) -> pd.DataFrame:
-        return self._by_offer(self.estimator.const_marginal_effect(self._matrix(frame)), frame)
+        return self._by_offer(self.estimator.const_marginal_effect(self.matrix(frame)), frame)
 
     def uplift_interval(self, frame: pd.DataFrame, level: float) -> list[pd.DataFrame]:
         """Only the two forests give one."""
-        ends = self.estimator.const_marginal_effect_interval(self._matrix(frame), alpha=1 - level)
+        ends = self.estimator.const_marginal_effect_interval(self.matrix(frame), alpha=1 - level)
         return [self._by_offer(end, frame) for end in ends]
 
     def _by_offer(self, effects: np.ndarray, frame: pd.DataFrame) -> pd.DataFrame:
         return pd.DataFrame(effects.reshape(len(frame), -1), index=frame.index, columns=self.offers)
 
-    def _matrix(self, frame: pd.DataFrame) -> np.ndarray:
+    def matrix(self, frame: pd.DataFrame) -> np.ndarray:
         """Codes first, then numbers and one-hot labels. Gaps go below the smallest value, to be split off."""
         columns = frame[self.features]
         if self.coded:

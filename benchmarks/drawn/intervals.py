@@ -36,7 +36,28 @@ def figures(world: World, method: str) -> dict[str, float]:
 def compare(world: World, kept: Path, limit: int, most_rows: int) -> dict[str, float]:
     peers = kept_errors(figures, FORESTS if world.recipe.rows <= most_rows else (), world, kept, limit)
     found = {"DiscoModel": figures(world, "DiscoModel")} | peers
-    return {f"{method} {name}": figure for method, each in found.items() for name, figure in each.items()}
+    named = {f"{method} {name}": figure for method, each in found.items() for name, figure in each.items()}
+    return named | {"noise": world.noise}
+
+
+def report(table: pd.DataFrame) -> None:
+    print(markdown(table))
+    coverage = table["DiscoModel coverage"]
+    print(f"Mean coverage {coverage.mean():.1%}, and 75% or more in {(coverage >= 0.75).sum()} worlds.\n")
+    against = {}
+    for peer in (peer for peer in FORESTS if f"{peer} score" in table):
+        both = table.dropna(subset=f"{peer} score")
+        ours, theirs = both["DiscoModel score"], both[f"{peer} score"]
+        against[peer] = {
+            "worlds": len(both),
+            "its coverage": both[f"{peer} coverage"].mean(),
+            "worlds where ours scores lower": (ours < theirs).sum(),
+            "geometric mean of the ratio": np.exp(np.log(ours / theirs).mean()),
+            "ratio of means, in units of noise": (ours / both["noise"]).mean()
+            / (theirs / both["noise"]).mean(),
+            "ratio of means, in outcomes' units": ours.mean() / theirs.mean(),
+        }
+    print(markdown(pd.DataFrame(against)))
 
 
 def main() -> None:
@@ -51,21 +72,7 @@ def main() -> None:
     seeds = range(arguments.first_seed, arguments.first_seed + arguments.count)
     worlds = (World(draw_recipe(seed), seed) for seed in seeds)
     rows = [compare(world, arguments.peers, arguments.limit, arguments.rows) for world in worlds]
-    table = pd.DataFrame(rows, index=pd.Index(seeds, name="seed"))
-    print(markdown(table))
-    coverage = table["DiscoModel coverage"]
-    print(
-        f"Mean coverage {coverage.mean():.1%}. {(coverage >= 0.75).sum()} of {len(table)} worlds reach 75%."
-    )
-    for peer in FORESTS:
-        if f"{peer} score" in table:
-            both = table.dropna(subset=f"{peer} score")
-            ours, theirs = both["DiscoModel score"], both[f"{peer} score"]
-            print(
-                f"{peer}, in {len(both)} worlds: coverage {both[f'{peer} coverage'].mean():.1%}, mean score "
-                f"{theirs.mean():.3g} against our {ours.mean():.3g}. Ours over theirs is below 1 in "
-                f"{(ours < theirs).sum()}, with geometric mean {np.exp(np.log(ours / theirs).mean()):.2f}."
-            )
+    report(pd.DataFrame(rows, index=pd.Index(seeds, name="seed")))
 
 
 if __name__ == "__main__":

@@ -92,7 +92,8 @@ def test_other_frames_give_the_same_answers_in_kind(retention, convert, series):
         lambda rows: model.causation(rows, "large"),
         lambda rows: model.abduct(rows).mean,
     ):
-        assert type(answer := ask(theirs)) is type(theirs)
+        answer = ask(theirs)
+        assert type(answer) is type(theirs)
         pd.testing.assert_frame_equal(answer.to_pandas(), ask(users))
     assert isinstance(model.predict(theirs), series)
     assert model.subpopulation(theirs).to_pandas().iloc[0].equals(model.subpopulation(users))

@@ -146,6 +146,7 @@ def test_training_and_scoring_keep_their_tensors_on_one_device(world):
             assert model.to(device).predictor.device == device
             layer_3 = [model.counterfactual(frame, reduction) for reduction in get_args(Reduction)]
             others = [model.uplift(frame), model.predict(frame), model.quantile(frame, 0.3)]
+            others += [model.uplift_interval(frame).low]
             answers.append(np.column_stack([*layer_3, *others, model.abduct(frame).mean]))
     assert np.allclose(*answers)
 
