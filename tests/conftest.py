@@ -1,4 +1,5 @@
 import os
+import sys
 from itertools import count
 from pathlib import Path
 
@@ -8,11 +9,24 @@ from disco.config import Config, Ray
 from disco_pipelines.engines import quiet_engines, ray_session
 
 quiet_engines(Ray())  # before any test module imports an engine
+if "PYTEST_XDIST_WORKER" in os.environ:  # the other cores are busy, and threads would only wait for them
+    for library in ("OMP", "OPENBLAS"):
+        os.environ.setdefault(f"{library}_NUM_THREADS", "1")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _own_import_path():
+    """MLflow puts a loaded model's copy of `disco` first on the path, which spawned processes inherit."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "path", list(sys.path))
+        yield
 
 
 @pytest.fixture(scope="session")
 def ray_engine():
-    with ray_session(Ray()):
+    """Ray, whose workers take even the smallest table."""
+    with ray_session(Ray()), pytest.MonkeyPatch.context() as patch:
+        patch.setattr("disco_pipelines.distributed.batches.FEW_ROWS", 0)
         yield
 
 

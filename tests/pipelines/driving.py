@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from functools import cache
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import mlflow
 import pandas as pd
+import psutil
 
 from disco_pipelines.engines import EMBEDDED_RAY, EVERYWHERE
 
@@ -65,6 +67,13 @@ def run(*command, expect: int = 0, cwd: Path | None = None) -> str:
     assert done.returncode == expect, done.stdout
     assert "Traceback" not in done.stdout
     return done.stdout
+
+
+def kill_with_children(parent: psutil.Popen) -> None:
+    for process in [*parent.children(recursive=True), parent]:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    parent.wait()
 
 
 def stages_in(printed: str) -> list[str]:

@@ -8,6 +8,8 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from disco.model.training import collectives
+
 STATE_FILE = "training.safetensors"
 
 
@@ -30,7 +32,10 @@ class Checkpointer:
 
     def __init__(self, on_progress: Callable[[Progress], None] | None, resume: Path | None) -> None:
         self._on_progress = on_progress
-        self._state = load_file(resume / STATE_FILE) if resume else {"round": torch.tensor(0)}
+        saved, workers = load_file(resume / STATE_FILE) if resume else {}, collectives.count()
+        # Another number of workers draws other batches and chooses other inputs, so it starts again.
+        resumes = int(saved.get("workers", 0)) == workers
+        self._state = saved if resumes else {"round": torch.tensor(0), "workers": torch.tensor(workers)}
         self._phase = ""
 
     def track(self, phase: str, tensors: Sequence[Tensor]) -> None:

@@ -8,7 +8,7 @@ import torch
 
 from disco.config.runtime import Device
 from disco.errors import ConfigError
-from disco_pipelines.distributed import batches
+from disco_pipelines.distributed import batches, gpus
 
 # Estimates: the GPU actors' start-up, and the rate at which columns reach one.
 GPU_START_SECONDS = 8
@@ -17,14 +17,23 @@ GPU_ROWS_PER_SECOND = 3e6
 
 def gpus_for(function: batches.BatchFunction, source: Path, device: Device) -> int:
     """How many GPUs should run `function` over `source`: all of Ray's, or none."""
-    resources = ray.cluster_resources()
-    gpus = int(resources.get("GPU", 0))
-    if device == "gpu" and not gpus:
-        raise ConfigError("[score] asks for a GPU, and Ray has none.")
-    if device == "auto" and gpus and (rows := batches.count_rows(source)):
-        rate, cpus = rows_per_core_second(function, source), max(resources.get("CPU", 0), 1)
-        return gpus if gpus_are_faster(rows, rate, cpus, gpus) else 0
-    return gpus if device == "gpu" else 0
+    counted = gpus.counted()
+    if device == "gpu":
+        if why_not := _why_no_gpu():
+            raise ConfigError(f"[score] asks for a GPU, and {why_not}.")
+        return counted
+    if device == "auto" and counted and (rows := batches.count_rows(source)):
+        rate, cpus = rows_per_core_second(function, source), max(ray.cluster_resources().get("CPU", 0), 1)
+        return counted if gpus_are_faster(rows, rate, cpus, counted) and not _why_no_gpu() else 0
+    return 0
+
+
+def _why_no_gpu() -> str | None:
+    if not gpus.counted():
+        return "Ray has none"
+    if not gpus.any_free():
+        return "other jobs hold all of Ray's"
+    return (fault := gpus.fault()) and f"CUDA cannot use Ray's: {fault}"
 
 
 def gpus_are_faster(rows: int, core_rate: float, cpus: float, gpus: int) -> bool:

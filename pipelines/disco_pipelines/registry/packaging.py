@@ -5,12 +5,15 @@ from importlib.metadata import version
 from pathlib import Path
 
 import mlflow
+import pandas as pd
 import pyarrow as pa
 from mlflow.models import ModelSignature
 from mlflow.models.model import ModelInfo
-from mlflow.types import ColSpec, DataType, Schema
+from mlflow.types.schema import AnyType, ColSpec, DataType, Schema
 
 import disco
+from disco.data.labels import label_of
+from disco.data.profile import Categorical, Numeric
 from disco.model.api import DiscoModel
 from disco.model.published import score_columns
 
@@ -18,9 +21,9 @@ REQUIREMENTS = ("mlflow", "numpy", "pandas", "pyarrow", "pydantic", "safetensors
 
 
 def log_model(run_id: str, folder: Path, feature_types: Mapping[str, str]) -> ModelInfo:
-    """`feature_types` are those of the user's own table, because MLflow converts very little."""
+    """`feature_types` are those of the user's own table."""
     model = DiscoModel.load(folder)
-    inputs = Schema([ColSpec(feature_types[name], name) for name in model.features])
+    inputs = Schema([_input(each, feature_types[each.name]) for each in model.profile.features])
     gaps = pa.table({name: pa.nulls(1, pa.float32()) for name in model.features})
     scores = score_columns(model, gaps)
     outputs = Schema([ColSpec(DataType.from_numpy_type(scores[name].dtype), name) for name in scores])
@@ -35,3 +38,19 @@ def log_model(run_id: str, folder: Path, feature_types: Mapping[str, str]) -> Mo
             pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in REQUIREMENTS],
         )
     return info
+
+
+def _input(feature: Numeric | Categorical, stored_as: str) -> ColSpec:
+    """Labels and whole numbers arrive in types that MLflow will not convert, so the model reads them itself.
+
+    MLflow walks such a column cell by cell, which is why fractions keep their type.
+    """
+    if isinstance(feature, Numeric):
+        keeps_type = not all(float(value).is_integer() for value in feature.quantiles)
+    else:  # without a type, a request in CSV would turn 007 into 7
+        levels = pd.Series(list(feature.shares), dtype=object)
+        numbers = pd.to_numeric(levels, errors="coerce").dropna()
+        keeps_type = any(
+            label_of(number) != level for number, level in zip(numbers, levels[numbers.index], strict=True)
+        )
+    return ColSpec(stored_as if keeps_type else AnyType(), feature.name)

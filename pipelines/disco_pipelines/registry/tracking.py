@@ -53,7 +53,7 @@ class Run:
                 return str(experiment.experiment_id)
             self._free_name(experiment.experiment_id, config.name)
         # A server knows where artifacts go. A bare database would put them in the current folder.
-        served = tracking_uri(config).startswith(("http", "databricks"))
+        served = tracking_uri(config).startswith("http")
         location = None if served else (Path(config.output) / embedded.ARTIFACTS).as_uri()
         return str(self.client.create_experiment(config.name, location))
 

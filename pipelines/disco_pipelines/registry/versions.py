@@ -78,7 +78,7 @@ class Registry:
 
     def register(self, run: Run, model: Any, fingerprint: str, as_of: date, split: str) -> Version:
         if self._aliases() is None:
-            self.client.create_registered_model(self.name)
+            self._create()
         tags = {"fingerprint": fingerprint, "as_of": str(as_of), "split": split}
         tags["outcome"] = json.dumps(self._outcome)
         stored = self.client.create_model_version(
@@ -153,12 +153,24 @@ class Registry:
         )
 
     def _aliases(self) -> dict[str, str] | None:
-        """None before the model is first registered."""
+        """None before this account has registered the model."""
         try:
             return dict(self.client.get_registered_model(self.name).aliases)
         except MlflowException as error:
-            if error.error_code == "RESOURCE_DOES_NOT_EXIST":
+            # A server with accounts tells only an admin that a name is unused.
+            if error.error_code in ("RESOURCE_DOES_NOT_EXIST", "PERMISSION_DENIED"):
                 return None
+            raise
+
+    def _create(self) -> None:
+        try:
+            self.client.create_registered_model(self.name)
+        except MlflowException as error:
+            if error.error_code == "RESOURCE_ALREADY_EXISTS":
+                raise DiscoError(
+                    f"MLflow has a registered model {self.name!r} that this account may not read. "
+                    "Ask for permission to manage it, or choose another `name`."
+                ) from None
             raise
 
     def _tag(self, version: Version, **tags: object) -> None:

@@ -13,7 +13,7 @@ import psutil
 import pytest
 import requests
 
-from tests.pipelines.driving import DISCO, run
+from tests.pipelines.driving import DISCO, kill_with_children, run
 
 pytestmark = pytest.mark.slow
 
@@ -45,10 +45,7 @@ def serving(*command, **environment):
             time.sleep(0.5)
         yield f"http://127.0.0.1:{port}"
     finally:
-        for process in [*server.children(recursive=True), server]:
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
-        server.wait()
+        kill_with_children(server)
 
 
 def test_mlflow_models_serve(first_night, users, published):

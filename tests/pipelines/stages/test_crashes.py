@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,7 +13,6 @@ import psutil
 import pytest
 
 from tests.pipelines.driving import (
-    DISCO,
     FIRST_NIGHT,
     STAGES,
     USERS,
@@ -25,6 +25,15 @@ from tests.pipelines.driving import (
 pytestmark = pytest.mark.slow
 
 TONIGHT = FIRST_NIGHT + timedelta(days=1)
+# The driver would score tables this small by itself, and leave no worker to kill.
+DISCO_ON_WORKERS = """
+from disco.config import Ray
+from disco_pipelines import cli, engines
+engines.quiet_engines(Ray())
+from disco_pipelines.distributed import batches
+batches.FEW_ROWS = 0
+cli.main()
+"""
 
 
 @pytest.fixture
@@ -37,7 +46,16 @@ def project(first_night, tmp_path) -> Project:
 
 @contextmanager
 def running(project: Project, as_of: date) -> Iterator[psutil.Popen]:
-    command = [*isolation(), DISCO, "run", str(project.config), "--as-of", str(as_of)]
+    command = [
+        *isolation(),
+        sys.executable,
+        "-c",
+        DISCO_ON_WORKERS,
+        "run",
+        project.config,
+        "--as-of",
+        str(as_of),
+    ]
     with psutil.Popen(
         command, env=user_environment(), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     ) as driver:

@@ -53,7 +53,10 @@ def assert_measured_truly(latest: dict) -> None:
     assert abs(latest["metrics"]["effect_coupon"] - EFFECT) < 0.75 * (high - low)  # three standard errors
 
 
-def test_declared_targeting_is_adjusted_for_and_said(tmp_path):
+def test_declared_targeting_is_adjusted_for_and_said(tmp_path, monkeypatch):
+    """As on a Mac: with every core, and with a GPU that Ray counts and CUDA cannot use."""
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"GPU": 1}')
     project, log = logged(tmp_path, "false")
     printed = project.disco("run", as_of=FIRST_NIGHT)
     latest, scores, given = project.latest, project.table("scores"), project.table("assignments")
