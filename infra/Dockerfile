@@ -2,7 +2,8 @@
 #   docker build --file infra/Dockerfile --tag discomodel:0.3.0 .
 FROM python:3.11-slim-bookworm
 
-# Spark needs Java and ps, and KubeRay's health probes use wget. torch's wheels bring CUDA with them.
+# Spark needs Java and ps, and KubeRay's health probes use wget.
+# torch's wheels bring CUDA 13 with them, which needs NVIDIA's driver 580 or newer on the node.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends openjdk-17-jre-headless procps wget \
     && rm -rf /var/lib/apt/lists/*
@@ -22,5 +23,7 @@ WORKDIR /home/disco
 RUN echo '{}' > ray_bootstrap_config.yaml
 # Without the empty address, a head still reports to Ray's makers that reports are off.
 ENV RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=""
+# GKE mounts the node's NVIDIA driver here, and leaves it to the image to look.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 PATH="$PATH:/usr/local/nvidia/bin"
 
 CMD ["disco", "--help"]

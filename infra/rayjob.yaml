@@ -10,6 +10,17 @@ spec:
   entrypoint: disco run /shared/disco.toml
   activeDeadlineSeconds: 21600  # also ends a night whose GPUs never come
   shutdownAfterJobFinishes: true
+  submitterPodTemplate:  # KubeRay's default has the head's image, but not its pull secret
+    spec:
+      restartPolicy: Never
+      imagePullSecrets: &registry
+        - name: disco-registry  # needed only if the image is private
+      containers:
+        - name: submitter
+          image: &image discomodel:0.3.0
+          resources:
+            requests: {cpu: 500m, memory: 200Mi}
+            limits: {cpu: "1", memory: 1Gi}
   rayClusterSpec:
     rayVersion: "2.61.0"
     authOptions:
@@ -19,13 +30,14 @@ spec:
         num-cpus: "0"  # leaves the head's cores to the driver, and to Spark if that is embedded
       template:
         spec:
+          imagePullSecrets: *registry
           securityContext: &owner
             runAsNonRoot: true
             fsGroup: 1000
             fsGroupChangePolicy: OnRootMismatch
           containers:
             - name: head
-              image: &image discomodel:0.3.0
+              image: *image
               envFrom: &credentials
                 - secretRef:
                     name: disco-credentials  # such as MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD
@@ -49,6 +61,7 @@ spec:
         rayStartParams: {}
         template:
           spec:
+            imagePullSecrets: *registry
             securityContext: *owner
             tolerations:
               - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}

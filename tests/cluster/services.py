@@ -16,19 +16,21 @@ from tempfile import TemporaryDirectory
 from urllib.request import ProxyHandler, build_opener
 
 import psutil
+import requests
 
 from disco_pipelines.engines import EMBEDDED_RAY, EVERYWHERE
 
 HOST = "127.0.0.1"
 BIN = Path(sys.executable).parent
 PATIENCE_SECONDS = 300
+ACCOUNT = "growth"
 
 
 class Cluster:
     def __init__(self, folder: Path, postgres_programs: Path) -> None:
         self.folder, self.postgres_programs = folder, postgres_programs
         self.services: dict[str, subprocess.Popen] = {}
-        self.mlflow_password, self.database_password = secrets.token_hex(12), secrets.token_hex(12)
+        self.mlflow_password, self.admin_password, self.database_password = map(secrets.token_hex, [12] * 3)
         self.ray_port, self.spark_port, self.spark_pages_port, self.database_port, self.mlflow_port = (
             free_ports(5)
         )
@@ -56,7 +58,8 @@ class Cluster:
 
     @property
     def tracking_uri(self) -> str:
-        return f"http://admin:{self.mlflow_password}@{HOST}:{self.mlflow_port}"
+        """That of an ordinary account, which starts with no permissions."""
+        return f"http://{ACCOUNT}:{self.mlflow_password}@{HOST}:{self.mlflow_port}"
 
     @property
     def database_uri(self) -> str:
@@ -70,6 +73,13 @@ class Cluster:
         self._wait_for("Ray", lambda: "Both nodes are up." in self.log("ray"))
         self._wait_for("Spark's worker", lambda: self.spark_state()["aliveworkers"] == 1)
         self._wait_for("MLflow", lambda: fetch(self.mlflow_port, "health"))
+        self.as_admin("users/create", username=ACCOUNT, password=self.mlflow_password)
+
+    def as_admin(self, route: str, **fields: str) -> None:
+        with requests.Session() as session:
+            session.trust_env, session.auth = False, ("admin", self.admin_password)
+            url = f"http://{HOST}:{self.mlflow_port}/api/2.0/mlflow/{route}"
+            session.post(url, json=fields, timeout=30).raise_for_status()
 
     def _start_postgres(self) -> None:
         data, password = self.folder / "postgres", self.folder / "database-password"
@@ -108,7 +118,7 @@ class Cluster:
             "--workers=1",
             variables={
                 "MLFLOW_AUTH_CONFIG_PATH": str(accounts),
-                "MLFLOW_AUTH_ADMIN_PASSWORD": self.mlflow_password,
+                "MLFLOW_AUTH_ADMIN_PASSWORD": self.admin_password,
                 "MLFLOW_FLASK_SERVER_SECRET_KEY": secrets.token_hex(16),
                 "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
             },
@@ -144,16 +154,17 @@ class Cluster:
             )
 
     def _wait_for(self, what: str, ready: Callable[[], object]) -> None:
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while time.monotonic() < deadline:
+        def is_up() -> object:
             for name, service in self.services.items():
-                assert service.poll() is None, f"{name} has exited:\n{self.log(name)}"
-            with suppress(OSError, ValueError, AssertionError):
-                if ready():
-                    return
-            time.sleep(0.5)
-        logs = "\n".join(f"--- {name}\n{self.log(name)[-2000:]}" for name in self.services)
-        raise TimeoutError(f"{what} did not start.\n{logs}")
+                if service.poll() is not None:
+                    raise RuntimeError(f"{name} has exited:\n{self.log(name)}")
+            return ready()
+
+        try:
+            wait_until(is_up)
+        except TimeoutError:
+            logs = "\n".join(f"--- {name}\n{self.log(name)[-2000:]}" for name in self.services)
+            raise TimeoutError(f"{what} did not start.\n{logs}") from None
 
     def stop(self) -> None:
         processes = [process for name in self.services for process in self.processes(name)]
@@ -230,6 +241,16 @@ def running_cluster(postgres_programs: Path) -> Iterator[Cluster]:
             yield cluster
         finally:
             cluster.stop()
+
+
+def wait_until(ready: Callable[[], object]) -> None:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while time.monotonic() < deadline:
+        with suppress(OSError, ValueError, AssertionError):
+            if ready():
+                return
+        time.sleep(0.5)
+    raise TimeoutError
 
 
 def free_ports(count: int) -> list[int]:

@@ -1,6 +1,7 @@
 """The DAG under `airflow dags test`, with the real stages."""
 
 import json
+from datetime import timedelta
 
 import pytest
 
@@ -12,7 +13,7 @@ pytestmark = pytest.mark.cluster
 
 def test_the_dag_runs_a_night_with_a_task_for_each_stage(airflow, airflow_night):
     project = airflow_night.project
-    assert airflow_night.tasks == dict.fromkeys([*STAGES, "all_stages_passed"], "success")
+    assert airflow_night.tasks == dict.fromkeys(["wait_for_turn", *STAGES, "all_stages_passed"], "success")
     assert project.latest["as_of"] == str(FIRST_NIGHT)
     assert project.latest["promoted"]
     assert list(project.table("assignments").index) == list(project.current_users().index)
@@ -35,6 +36,7 @@ def test_when_training_fails_the_champion_is_published_and_the_run_fails(airflow
     tasks = airflow.test_night(config, FIRST_NIGHT, expect=1)
 
     assert tasks == {
+        "wait_for_turn": "success",
         "prepare": "success",
         "validate": "success",
         "train": "failed",
@@ -48,3 +50,15 @@ def test_when_training_fails_the_champion_is_published_and_the_run_fails(airflow
     assert project.latest["model_version"] == original.latest["model_version"]
     assert not project.latest["promoted"]
     assert "Training failed" in project.latest["warnings"][0]
+
+
+def test_a_backfill_runs_one_night_at_a_time(airflow, tmp_path):
+    """Under a real scheduler. The command only notes that it was called."""
+    calls, command = tmp_path / "calls", tmp_path / "disco"
+    command.write_text('#!/bin/sh\necho "$4 $1" >> "$2"\n')
+    command.chmod(0o755)
+    nights = FIRST_NIGHT - timedelta(days=2), FIRST_NIGHT - timedelta(days=1)
+
+    airflow.backfill(*nights, command, config=calls)
+
+    assert calls.read_text().splitlines() == [f"{night} {stage}" for night in nights for stage in STAGES]

@@ -85,6 +85,14 @@ def test_the_workers_have_gpus_and_every_pod_sees_the_config(rayjob):
         assert mount["name"] in {volume["name"] for volume in pod["volumes"]}
 
 
+def test_every_pod_has_the_image_and_its_pull_secret(rayjob):
+    cluster = rayjob["spec"]["rayClusterSpec"]
+    groups = cluster["headGroupSpec"], *cluster["workerGroupSpecs"]
+    for pod in (rayjob["spec"]["submitterPodTemplate"], *(group["template"] for group in groups)):
+        assert pod["spec"]["imagePullSecrets"] == [{"name": "disco-registry"}]
+        assert pod["spec"]["containers"][0]["image"] == reduce(getitem, WORKER, rayjob)["image"]
+
+
 def test_the_rayjob_names_the_versions_that_the_image_holds(rayjob):
     pins = (INFRA / "constraints.txt").read_text().splitlines()
     assert f"ray=={rayjob['spec']['rayClusterSpec']['rayVersion']}" in pins

@@ -6,6 +6,10 @@ import pandas as pd
 import psutil
 import pytest
 
+from disco.config import load_config
+from disco.errors import DiscoError
+from disco_pipelines.registry.versions import Registry
+from tests.cluster.services import ACCOUNT, HOST
 from tests.pipelines.driving import FIRST_NIGHT, STAGES, stages_in
 
 pytestmark = pytest.mark.cluster
@@ -38,6 +42,21 @@ def test_each_ray_node_ran_a_training_worker_and_their_weights_agree(cluster, cl
     [digests] = cluster.query("select value from tags where key = 'weights'")
     first, second = digests.split()
     assert first == second
+
+
+def test_a_gpu_that_cuda_cannot_use_is_passed_over(cluster_night):
+    log = cluster_night.project.output / "logs" / f"{FIRST_NIGHT}.log"
+    assert "Training on CPUs, because CUDA cannot use Ray's GPUs" in log.read_text()
+
+
+def test_a_model_name_that_belongs_to_another_account_is_refused(cluster, cluster_night, monkeypatch):
+    for name in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI"):  # connecting sets them
+        monkeypatch.setenv(name, "")
+    monkeypatch.setenv("no_proxy", HOST)
+    cluster.as_admin("registered-models/create", name="taken")
+    registry = Registry(load_config(cluster_night.project.variant("demo-coupons", "taken").config))
+    with pytest.raises(DiscoError, match="that this account may not read"):
+        registry.register(None, None, "", FIRST_NIGHT, "user_id")
 
 
 def test_mlflows_server_holds_the_run_the_champion_and_the_files(cluster, cluster_night):
@@ -77,8 +96,8 @@ def test_a_wrong_password_stops_the_night_and_is_not_repeated(cluster, cluster_n
 
 
 def test_the_password_can_stay_out_of_the_config(cluster, cluster_night):
-    config = cluster_night.project.variant(f"admin:{cluster.mlflow_password}@", "").config
-    account = {"MLFLOW_TRACKING_USERNAME": "admin", "MLFLOW_TRACKING_PASSWORD": cluster.mlflow_password}
+    config = cluster_night.project.variant(f"{ACCOUNT}:{cluster.mlflow_password}@", "").config
+    account = {"MLFLOW_TRACKING_USERNAME": ACCOUNT, "MLFLOW_TRACKING_PASSWORD": cluster.mlflow_password}
     assert "already published" in cluster.disco("run", config, "--as-of", FIRST_NIGHT, **account)
 
 

@@ -5,10 +5,19 @@ Set two Airflow Variables: `disco_config`, the config's absolute path, and `disc
 """
 
 from datetime import timedelta
+from typing import Any
 
 from airflow.providers.standard.operators.bash import BashOperator
 from airflow.providers.standard.operators.empty import EmptyOperator
-from airflow.sdk import DAG, CronTriggerTimetable, chain
+from airflow.providers.standard.sensors.python import PythonSensor
+from airflow.sdk import DAG, chain
+from airflow.timetables.trigger import CronTriggerTimetable  # airflow.sdk has it only from 3.2
+
+
+def no_night_is_under_way(ti: Any) -> bool:
+    """Whether every run that has started is still at this task."""
+    waiting = ti.get_ti_count(ti.dag_id, task_ids=[ti.task_id], states=["scheduled", "queued", "running"])
+    return ti.get_dr_count(ti.dag_id, states=["running"]) <= waiting
 
 
 def stage(name: str, trigger_rule: str = "all_success") -> BashOperator:
@@ -38,6 +47,13 @@ with DAG(
     max_active_runs=1,  # one command at a time may use an output folder
     doc_md=__doc__,
 ):
+    # A backfill ignores max_active_runs, so its runs queue here, and pass one at a time.
+    turn = PythonSensor(
+        task_id="wait_for_turn",
+        python_callable=no_night_is_under_way,
+        poke_interval=5,
+        max_active_tis_per_dag=1,
+    )
     stages = [  # in the order of disco_pipelines/stages/table.py, which a test compares them with
         stage("prepare"),
         stage("validate"),
@@ -49,6 +65,6 @@ with DAG(
         stage("allocate"),
         stage("publish"),
     ]
-    chain(*stages)
+    chain(turn, *stages)
     # Airflow judges a run by its last tasks alone, so this one fails the run if any stage failed.
     stages >> EmptyOperator(task_id="all_stages_passed")
