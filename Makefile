@@ -1,6 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+PARALLEL := --numprocesses logical --maxprocesses 4
+
+# The tests start Python hundreds of times, and each would compile the same sources again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo lint test test-slow
 
@@ -22,10 +26,10 @@ lint: install
 	$(BIN)/lint-imports
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest $(PARALLEL) --dist loadfile
 
 test-slow: install
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest $(PARALLEL) --dist worksteal -m slow
 
 .PHONY: install-airflow test-cluster
 
