@@ -40,7 +40,9 @@ def main() -> None:
             without = DiscoModel.load(folder)
             without.predictor.uncertainty = None
             world(USERS, seed=1).frame.to_parquet(folder / "users.parquet")
-            rounds = [{"Without": seconds(without, folder), "With": seconds(model, folder)} for _ in range(ROUNDS)]
+            rounds = [
+                {"Without": seconds(without, folder), "With": seconds(model, folder)} for _ in range(ROUNDS)
+            ]
         found[world.__name__] = pd.DataFrame(rounds).median()
     table = pd.DataFrame(found).T
     print(markdown(table.assign(Ratio=table["With"] / table["Without"])))
