@@ -5,12 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from disco import metrics
+    from disco.allocation.frames import allocate
     from disco.interactive.evaluation import evaluate
     from disco.model.api import DiscoModel
 
-__all__ = ["DiscoModel", "evaluate", "metrics"]
+__all__ = ["DiscoModel", "allocate", "evaluate", "metrics"]
 
-_HOMES = {"DiscoModel": "disco.model.api", "evaluate": "disco.interactive.evaluation"}
+_HOMES = {
+    "DiscoModel": "disco.model.api",
+    "allocate": "disco.allocation.frames",
+    "evaluate": "disco.interactive.evaluation",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from benchmarks.loop.world import ARMS, EXPERIMENT, NIGHTS, WINDOW, World, date_of
 from disco.allocation.assignments import Assigner
-from disco.allocation.knapsack import solve
+from disco.allocation.plan import solve
 from disco.config import Config
 from disco.data import columns, lists
 from disco.data.profile import Treatment
@@ -47,8 +47,10 @@ class Team:
             days_since_draw=night - self.last_draw,
         )
         uplifts = outcomes.sub(outcomes["none"], axis=0).add_prefix("uplift_")
-        table, assigner = pa.table(scores.join(uplifts)), Assigner(treatment, config, date_of(night))
-        plan = solve(assigner.opening_plan, partial(assigner.scan, scores=table), explore_only=on_hold)
+        table = pa.table(scores.join(uplifts))
+        assigner = Assigner.of(treatment, config, date_of(night), table.column_names)
+        users = assigner.candidates(table)
+        plan = solve(assigner.limits, assigner.exploration, lambda work: work(users), explore_only=on_hold)
         self._send(night, assigner.assign(plan, table).to_pandas())
 
     def close_window(self, night: int) -> None:

@@ -4,6 +4,8 @@ from enum import StrEnum
 
 import numpy as np
 
+from disco.allocation.limits import Candidates
+from disco.allocation.plan import Plan
 from disco.config import Config
 
 
@@ -17,7 +19,36 @@ class NoOffer(StrEnum):
     HELD_BACK = "held back"
     ON_HOLD = "on hold"
     NO_GAIN = "no gain expected"
+    MIN_RETURN = "min_return"
     BUDGET = "budget"
+    MAX_USERS = "max_users"
+    GROUP_TOTAL = "group total"
+    GUARDRAIL = "guardrail"
+
+
+BLAMED = {
+    "total": NoOffer.BUDGET,
+    "max_users": NoOffer.MAX_USERS,
+    "totals": NoOffer.GROUP_TOTAL,
+    "guardrails": NoOffer.GUARDRAIL,
+}
+
+
+def passed_over(plan: Plan, users: Candidates) -> dict[NoOffer, np.ndarray]:
+    """Why the policy chose no offer."""
+    helps = (users.gains > 0) & users.comparable
+    value = np.where(helps, users.gains - (plan.limits.min_return or 0) * users.costs, -np.inf)
+    reasons = {NoOffer.NO_GAIN: ~helps.any(axis=1), NoOffer.MIN_RETURN: ~(value > 0).any(axis=1)}
+    limits, kinds = plan.limits, np.array(plan.limits.kinds)
+    *first, last = [kind for kind in BLAMED if plan.prices[kinds == kind].any()] or ["total"]
+    if first:
+        charges = plan.exploration.expected(limits.usage(users), users.group)
+        charges *= plan.prices[limits.places(users.group)][:, None]
+    # The charges of each kind of limit are added in turn, until no offer is worth them.
+    for kind in first:
+        value = value - charges[..., kinds[: limits.shared + 1] == kind].sum(axis=2)
+        reasons[BLAMED[kind]] = ~(value > 0).any(axis=1)
+    return reasons | {BLAMED[last]: np.ones(len(value), bool)}
 
 
 def must_wait(config: Config, since_offer: np.ndarray, since_draw: np.ndarray) -> dict[NoOffer, np.ndarray]:

@@ -85,6 +85,18 @@ class Budget(Section):
         if faults:
             raise ConfigError("\n".join(faults))
 
+    def check_groups(self, labels: Collection[str]) -> None:
+        """A total for a misspelt group would limit nobody. One group may well have no users tonight."""
+        named, present = set(map(group_key, self.totals)), set(map(group_key, labels))
+        absent = [name for name in self.totals if group_key(name) not in present]
+        others = sorted(label for label in labels if group_key(label) not in named)
+        meant = [label for name in absent for label in resembles(name, others)]
+        if meant or not named & present:
+            raise ConfigError(
+                f"budget.totals names {absent}, which no user has in column {self.by!r}. "
+                f"It holds {(meant or others)[:5]}."
+            )
+
     def unpriced(self, offers: Collection[str]) -> list[str]:
         return [offer for offer in offers if offer not in (*self.cost, *self.withdrawn)]
 

@@ -4,7 +4,7 @@
 from. Both count only earlier dates, in the log or on a list, and are null if there is none.
 
 sent    each row of a list that is an offer or was randomised, with its outcome once the log has it:
-        LIST, ARM, OFFER, PROPENSITY, BASELINE, EXPECTED_GAIN, EXPECTED_COST, OUTCOME
+        LIST, ARM, OFFER, PROPENSITY, BASELINE, EXPECTED_GAIN, EXPECTED_COST, OUTCOME, COST
 """
 
 from dataclasses import dataclass
@@ -20,6 +20,7 @@ OFFER = "disco_offer"  # false for the control
 BASELINE = "disco_baseline"  # the outcome that the model expected without an offer, if it was published
 EXPECTED_GAIN = "disco_expected_gain"
 EXPECTED_COST = "disco_expected_cost"
+COST = "disco_cost"  # as logged; null without `exposures.cost`
 
 
 @dataclass(frozen=True)

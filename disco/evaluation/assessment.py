@@ -43,6 +43,7 @@ class Scorer(Protocol):
     def reads_history(self) -> bool: ...
     def outcomes(self, table: pa.Table, /) -> np.ndarray: ...
     def personal_outcomes(self, exposures: pa.Table, /) -> np.ndarray: ...
+    def side_outcomes(self, table: pa.Table, outcomes: np.ndarray, /) -> dict[str, np.ndarray]: ...
     def propensities(self, table: pa.Table, /) -> np.ndarray: ...
     def overlap(self, table: pa.Table, /) -> np.ndarray: ...
 
@@ -56,14 +57,17 @@ class Assessor:
         sample: pa.Table,
         adjuster: Scorer | None,
         column: str | None = None,
+        sign: int = 1,
     ) -> None:
         """`sample` holds some rows' features, from which the cells are fixed.
 
         If the logs were targeted, `adjuster` is the model that estimates their propensities and overlap.
         With a `column`, the rows bring the outcomes that were predicted for them, as a list.
+        Outcomes are multiplied by `sign`, so that higher is better from here on.
         """
         self.model, self.tonight, self.adjuster, self.column = model, tonight, adjuster, column
-        self.arms = shared_arms(model.profile, tonight)
+        self.arms, self.sign = shared_arms(model.profile, tonight), sign
+        self.cost = tonight.cost if budget else None
         predicted, overlap = self._predict(sample), self._overlap(adjuster, sample)
         self.comparable = overlap.mean(axis=0) if len(sample) else np.ones(len(self.arms))
         allowed = overlap & self._overlap(model, sample)
@@ -74,7 +78,8 @@ class Assessor:
         self.ranks = {
             offer: ScoreBins(uplifts[:, place], tie_tolerance) for place, offer in enumerate(self.arms[1:])
         }
-        self.policy = PolicyAssessor(self.arms, budget, predicted, allowed[finite], self.comparable)
+        costs = self._costs(sample, predicted)
+        self.policy = PolicyAssessor(self.arms, budget, predicted, costs, allowed[finite], self.comparable)
         used = [Segments(each) for each in model.profile.features if each.name in model.used_features]
         ranked = [(segments.explains(sample, uplifts), segments) for segments in used if len(sample)]
         ranked.sort(key=lambda pair: -pair[0])
@@ -87,17 +92,26 @@ class Assessor:
         predicted, overlap = self._predict(table), self._overlap(self.adjuster, table)
         ran = lineups(treatment)[:, [treatment.arms.index(arm) for arm in self.arms]][weights.lineup]
         broken = ~np.isfinite(predicted).all(axis=1)
+        predicted = np.where(broken[:, None], 0, predicted)
         rows = Rows(
             group=group_of(table[columns.USER_HASH].to_numpy()),
             arm=positions(table[columns.ARM], self.arms),
-            outcome=as_numbers(columns.OUTCOME, table[columns.OUTCOME]),
+            outcome=self.sign * as_numbers(columns.OUTCOME, table[columns.OUTCOME]),
             weight=weights.inverse_propensity,
-            predicted=np.where(broken[:, None], 0, predicted),
+            predicted=predicted,
             importance=weights.importance,
             ran=ran & overlap,
             allowed=overlap & self._overlap(self.model, table),
+            costs=self._costs(table, predicted),
         )
         return rows, int(broken.sum())
+
+    def side_outcomes(self, table: pa.Table, outcomes: np.ndarray) -> dict[str, np.ndarray]:
+        """The model's, for the arms that are measured. `outcomes` have their own sign."""
+        whole = np.zeros((len(table), len(self.model.profile.treatment.arms)))
+        whole[:, self._own_arms] = outcomes
+        sides = self.model.side_outcomes(table, whole) if self.model.profile.sides else {}
+        return {name: levels[:, self._own_arms] for name, levels in sides.items()}
 
     def summarise(self, table: pa.Table, rows: Rows, broken: int) -> Sums:
         sums: Sums = {"rows": len(table), "broken": broken, "policy": self.policy.summarise(rows)}
@@ -124,12 +138,14 @@ class Assessor:
         offers = tuple(self._offer(offer, gains) for offer, gains in ranked.items())
         levels = {self.arms[0]: self._cell(sums["control"].level(0, robust=targeted))}
         levels |= {offer: self._cell(tally.level(1, robust=targeted)) for offer, tally in tallies.items()}
+        means = np.array([level.predicted for level in levels.values()])
+        levels = {arm: level.times(self.sign) for arm, level in levels.items()}
         if sums["broken"]:
             faults = [f"Its output is not finite for {sums['broken']:,} of {sums['rows']:,} held-out rows."]
         else:
             faults = list(calibration_faults(self._always_run(levels), offers, self.tonight.outcome))
-        means = np.array([level.predicted for level in levels.values()])
         return Assessment(
+            sign=self.sign,
             rows=sums["rows"],
             faults=tuple(faults),
             doubly_robust=robust,
@@ -148,15 +164,25 @@ class Assessor:
         ran = ran[ran.any(axis=1)]
         return {arm: level for arm, level in levels.items() if ran[:, treatment.arms.index(arm)].all()}
 
+    @property
+    def _own_arms(self) -> list[int]:
+        return [self.model.profile.treatment.arms.index(arm) for arm in self.arms]
+
+    def _costs(self, table: pa.Table, predicted: np.ndarray) -> np.ndarray:
+        """NaN where none is learned."""
+        if not (self.cost and len(table)):
+            return np.full(predicted.shape, np.nan)
+        levels = self.side_outcomes(table, self.sign * predicted)[self.cost]
+        return np.asarray(levels - np.nan_to_num(levels[:, :1]))
+
     def _predict(self, table: pa.Table) -> np.ndarray:
         if not len(table):
             return np.empty((0, len(self.arms)))
-        own = [self.model.profile.treatment.arms.index(arm) for arm in self.arms]
         if self.column:
             outcomes = np.asarray(table[self.column].combine_chunks().flatten()).reshape(len(table), -1)
         else:
             outcomes = self.model.outcomes(table)
-        return outcomes[:, own].astype(np.float64)
+        return self.sign * outcomes[:, self._own_arms].astype(np.float64)
 
     def _overlap(self, model: Scorer | None, table: pa.Table) -> np.ndarray:
         """(rows, arms): where the model's logs hold a comparison. The control has one if any offer does."""

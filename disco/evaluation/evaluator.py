@@ -1,6 +1,6 @@
 """Evaluates a challenger, and the champion beside it, in one pass over the holdout."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from itertools import product
 from typing import Generic, NamedTuple, TypeVar
 
@@ -41,10 +41,12 @@ class Evaluator(Generic[Model]):
         same_split: bool = True,
         same_outcome: bool = True,
         tonight: Profile | None = None,
+        sign: int = 1,
     ) -> None:
         """`sample` holds some users' rows. `forecast` gives Layer 3 forecasts and their rivals.
 
-        `tonight` describes tonight's training rows, if the challenger did not train on them.
+        `tonight` describes tonight's training rows, if the challenger did not train on them. `sign` is -1
+        if a lower outcome is better.
         """
         tonight = tonight or challenger.profile
         self.treatment, self.forecast = tonight.treatment, forecast
@@ -62,7 +64,7 @@ class Evaluator(Generic[Model]):
         sample = self._with_personal_outcomes(sample)
         self.assessors = {
             Scores(role, personal): Assessor(
-                model, tonight, budget, sample, adjuster, columns.PREFIX + role if personal else None
+                model, tonight, budget, sample, adjuster, columns.PREFIX + role if personal else None, sign
             )
             for role, model in self.models.items()
             for personal in {False, model.reads_history}
@@ -83,12 +85,7 @@ class Evaluator(Generic[Model]):
         if columns.REPEATED in table.column_names and len(repeats := table.filter(table[columns.REPEATED])):
             for role, model in self.models.items():
                 sums["layer3", role] = summarise_layer3(repeats, self.forecast(model, repeats))
-        table = left_to_chance(self._with_personal_outcomes(table))
-        if self.has_users:
-            table = rows_of(table, thinned(table[columns.USER_HASH].to_numpy()))
-        if self.treatment.assignment == "mixed":
-            table = table.filter(table[columns.RANDOM])
-        if not len(table):
+        if not len(table := self.measurable(table)):
             return sums
         rows = {}
         for scores, assessor in self.assessors.items():
@@ -99,6 +96,13 @@ class Evaluator(Generic[Model]):
                 rows[new], self.assessors[new].arms, rows[old], self.assessors[old].arms
             )
         return sums
+
+    def measurable(self, exposures: pa.Table) -> pa.Table:
+        """The rows that figures are measured on, with any personal outcomes that the assessors read."""
+        table = left_to_chance(self._with_personal_outcomes(exposures))
+        if self.has_users:
+            table = rows_of(table, thinned(table[columns.USER_HASH].to_numpy()))
+        return table.filter(table[columns.RANDOM]) if self.treatment.assignment == "mixed" else table
 
     def conclude(self, sums: Sums) -> Evaluation:
         """Empty `sums` stand for an empty holdout."""
@@ -170,6 +174,13 @@ def merge(left: Sums, right: Sums) -> Sums:
     return merged
 
 
+def unlearned_sides(model: Profile, cost: str | None, guardrails: Sequence[str]) -> list[str]:
+    return [
+        *([cost] if cost and cost != model.cost else []),
+        *(n for n in guardrails if n not in model.guardrails),
+    ]
+
+
 def why_incomparable(
     champion: Profile, tonight: Profile, *, same_split: bool, same_outcome: bool = True
 ) -> str | None:
@@ -179,6 +190,8 @@ def why_incomparable(
     theirs, ours = ((each.outcome.name, each.outcome.binary) for each in (champion, tonight))
     if theirs != ours or not same_outcome:
         return "it predicts another outcome"
+    if unlearned := unlearned_sides(champion, tonight.cost, tonight.guardrails):
+        return f"it has not learned {unlearned}"
     kinds = {feature.name: feature.kind for feature in tonight.features}
     if lost := [feature.name for feature in champion.features if kinds.get(feature.name) != feature.kind]:
         return f"its features {lost} are gone from tonight's data, or of another type"

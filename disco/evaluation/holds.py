@@ -93,7 +93,7 @@ def review_holdout(
         gives_offers = any(point.value != 0 for point in policy.targeted.y)
         return review(safety, as_of, gain=gain, faults=faults, gives_offers=gives_offers)
     # An earlier measurement can show that a new total does harm, but it cannot clear the model.
-    same_prices = safety.cost and safety.cost.items() <= cost.items()
+    same_prices = safety.cost is not None and safety.cost.items() <= cost.items()
     if safety.gains and same_prices and (gain := safety.gains.at(spend)).high < 0:
         safety = safety if safety.hold else review(safety, safety.as_of, gain=gain)
     return review(safety, as_of, gain=Estimate(), faults=faults) if faults else safety

@@ -116,23 +116,28 @@ class Pooled(Record):
         return {name: figure for name, figure in figures.items() if self.entries and math.isfinite(figure)}
 
 
-def summarise(sent: pd.DataFrame, paid_on_outcome: Mapping[str, float]) -> pd.Series:
-    """Sums over some of one list's `sent` rows, which add up across batches. The mapping holds prices."""
+def summarise(sent: pd.DataFrame, paid_on_outcome: Mapping[str, float], sign: int = 1) -> pd.Series:
+    """Sums over some of one list's `sent` rows, which add up across batches. The mapping holds prices.
+
+    `sign` is -1 if a lower outcome is better.
+    """
     rows = sent[np.isfinite(sent[columns.OUTCOME])]
     outcome, offer, propensity = rows[columns.OUTCOME], rows[lists.OFFER], rows[columns.PROPENSITY]
-    residual = outcome - rows[lists.BASELINE].fillna(0)
+    residual = sign * (outcome - rows[lists.BASELINE].fillna(0))
     surprise = (residual - rows[lists.EXPECTED_GAIN])[offer]
     # An offer that the model cannot score has no forecast.
     missed = surprise[rows[lists.BASELINE].notna() & (rows[lists.EXPECTED_GAIN] != 0)]
     odds = ((1 - propensity) / propensity).where(~offer, 0)
     paid = rows[columns.ARM].map(paid_on_outcome).astype(float) * outcome
+    logged = rows[lists.COST] if lists.COST in rows else pd.Series(np.nan, rows.index)
     terms = {
         "rows": pd.Series(1, sent.index),
         "offers": sent[lists.OFFER],
         "logged": offer,
         "controls": ~offer,
         "events": outcome != 0,
-        "spend": paid.fillna(rows[lists.EXPECTED_COST]),
+        "spend": logged.fillna(paid).fillna(rows[lists.EXPECTED_COST])[offer],
+        "w_cost": odds * logged.fillna(0),
         "residual": residual[offer],
         "surprise": surprise,
         "surprise2": surprise**2,
@@ -167,7 +172,8 @@ def conclude(sums: pd.Series, as_of: date, expected_gain: float, expected_spend:
         low_gain=low,
         high_gain=high,
         expected_spend=expected_spend,
-        spend=sums["spend"],
+        # What users cost without an offer is not the list's doing.
+        spend=sums["spend"] - (sums["logged"] * sums["w_cost"] / sums["w"] if sums["w"] else 0),
         offers=int(sums["offers"]),
         logged=int(sums["logged"]),
         controls=int(sums["controls"]),

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from disco.allocation.convex_hull import PriceList, Steps, hull_steps
+from disco.allocation.price_list import PriceList
 from disco.config.decisions import Budget
 from disco.evaluation.bins import ScoreBins
+from disco.evaluation.convex_hull import Steps, hull_steps
 from disco.evaluation.records import Curve, Policy
 from disco.evaluation.tally import GROUPS, Gains, Rows, replicates
 from disco.metrics.estimate import Estimate
@@ -22,25 +23,29 @@ class PolicyAssessor:
         arms: Sequence[str],
         budget: Budget | None,
         sample: np.ndarray,
+        costs: np.ndarray,
         allowed: np.ndarray,
         comparable: np.ndarray,
     ) -> None:
-        """`sample` holds some rows' predicted outcomes, and `allowed` what they may be given: (rows, arms).
+        """`sample` holds some rows' predicted outcomes, their learned costs, and what they may be given.
 
         An offer is measured on its `comparable` share of the rows. No policy gives it to the others, so its
         gain and cost are scaled by that share to be per held-out row.
         """
-        self.price_list = PriceList.of(arms, budget)
+        learned = [arm for arm, known in zip(arms, np.isfinite(costs).any(axis=0), strict=True) if known]
+        self.price_list = PriceList.of(arms, budget, learned)
+        self.min_return = (budget and budget.min_return) or 0
         self.positions = [arms.index(arm) for arm in self.price_list.arms]
         self.comparable = comparable[self.positions]
-        self.ranks = ScoreBins(self._steps(sample, allowed).ratio)
+        self.mean_costs = np.nansum(costs.clip(min=0), axis=0)[self.positions] / max(len(costs), 1)
+        self.ranks = ScoreBins(self._steps(sample, costs, allowed).ratio)
 
     def summarise(self, rows: Rows) -> dict[Any, Any]:
         """A step from one offer to another gains the second's effect less the first's.
 
         So each offer is tallied against the control, in the periods in which those two ran.
         """
-        steps = self._steps(rows.predicted, rows.allowed)
+        steps = self._steps(rows.predicted, rows.costs, rows.allowed)
         cell, cells = self.ranks.place(steps.ratio), len(self.ranks)
         spend = np.bincount(rows.group[steps.user] * cells + cell, steps.cost, GROUPS * cells)
         sums: dict[Any, Any] = {
@@ -66,7 +71,7 @@ class PolicyAssessor:
         gains = self.gains(sums, robust)
         best = int(np.nanargmax([effect.value for effect in measured]))
         bonferroni_margin = ndtri(1 - 0.025 / len(measured)) * measured[best].error
-        costs = self.price_list.costs(means[self.positions]) * self.comparable
+        costs = self.price_list.costs(means[self.positions], self.mean_costs) * self.comparable
         full_spend = gains.size[0].sum()
         spends = SPENDS * (max(full_spend, costs[best + 1]) or 1)
 
@@ -95,10 +100,10 @@ class PolicyAssessor:
             size=replicates(sums["spend"], present) / replicates(sums["rows"], present)[:, None],
         )
 
-    def _steps(self, predicted: np.ndarray, allowed: np.ndarray) -> Steps:
+    def _steps(self, predicted: np.ndarray, costs: np.ndarray, allowed: np.ndarray) -> Steps:
         predicted = predicted[:, self.positions]
         gains = np.where(allowed[:, self.positions], predicted - predicted[:, :1], 0)
-        return hull_steps(gains, self.price_list.costs(predicted))
+        return hull_steps(gains, self.price_list.costs(predicted, costs[:, self.positions]), self.min_return)
 
 
 def lead_over(rival: np.ndarray | float, gains: Gains, spends: np.ndarray) -> Curve:

@@ -1,4 +1,7 @@
-"""What evaluation and promotion found. Gains and spends are per held-out row."""
+"""What evaluation and promotion found. Gains and spends are per held-out row.
+
+Where a lower outcome is better, an offer's figures are gains too: how far it lowers the outcome.
+"""
 
 import math
 from typing import Self
@@ -31,6 +34,11 @@ class Cell(Record):
     predicted: float
     measured: Estimate
     noise: float  # the standard error that the training outcomes' spread implies for `measured`
+
+    def times(self, sign: int) -> Self:
+        return self.model_copy(
+            update={"predicted": sign * self.predicted, "measured": self.measured.times(sign)}
+        )
 
 
 class Offer(Record):
@@ -92,6 +100,7 @@ class Assessment(Record):
 
     rows: int
     faults: tuple[str, ...] = ()  # each is a reason never to promote it
+    sign: int = 1  # turns a gain back into a change in the outcome
     doubly_robust: bool = False
     assignment: Assignment = "random"  # targeted: by estimated propensities; mixed: on the random rows alone
     levels: dict[str, Cell] = Field(default_factory=dict)  # each arm's mean outcome
@@ -107,7 +116,8 @@ class Assessment(Record):
         from_features = self.history.from_features if self.history else self.offers
         for offer, ranked in zip(self.offers, from_features, strict=True):
             arm = offer.suffix
-            figures |= _with_bounds({f"effect_{arm}": offer.effect.measured, f"auuc_{arm}": ranked.auuc})
+            effect = offer.effect.measured.times(self.sign)
+            figures |= _with_bounds({f"effect_{arm}": effect, f"auuc_{arm}": ranked.auuc})
             figures[f"normalised_auuc_{arm}"] = ranked.normalised_auuc
             if self.assignment == "targeted":
                 figures[f"comparable_share_{arm}"] = offer.comparable

@@ -48,6 +48,7 @@ class Rows:
     importance: np.ndarray  # of the row's period; 0 takes the row out
     ran: np.ndarray  # (rows, arms): the arms that ran side by side in that period, for such a user
     allowed: np.ndarray  # (rows, arms): the offers that the model may give, and tonight's logs can measure
+    costs: np.ndarray  # (rows, arms): beyond the control's, where the model has learned them
 
     @cached_property
     def uplift(self) -> np.ndarray:
@@ -59,7 +60,7 @@ class Rows:
         importance = self.importance * self.ran[:, 0] * self.ran[:, offer]
         arm = np.where(importance > 0, np.select([self.arm == 0, self.arm == offer], [0, 1], -1), -1)
         both = [0, offer]
-        by_arm = {name: getattr(self, name)[:, both] for name in ("predicted", "ran", "allowed")}
+        by_arm = {name: getattr(self, name)[:, both] for name in ("predicted", "ran", "allowed", "costs")}
         return replace(self, arm=arm, importance=importance, **by_arm)
 
     def tally_offer(self, cell: np.ndarray | int, cells: int, amount: Amount = 1) -> "Tally":

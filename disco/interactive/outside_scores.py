@@ -47,6 +47,9 @@ class OutsideScores:
 
     personal_outcomes = outcomes
 
+    def side_outcomes(self, table: pa.Table, outcomes: np.ndarray, /) -> dict[str, np.ndarray]:
+        return {}
+
     def propensities(self, table: pa.Table, /) -> np.ndarray:
         raise DataError(
             "Scores alone cannot adjust for targeting. Give a `propensity`, or mark the `random` rows."

@@ -27,8 +27,10 @@ class Estimate(Record):
         return math.isfinite(self.low)
 
     def times(self, factor: float) -> Self:
-        """For a factor that is not negative."""
-        return type(self)(**{name: figure * factor for name, figure in self})
+        low, high = (self.low, self.high) if factor >= 0 else (self.high, self.low)
+        return type(self)(
+            value=self.value * factor, low=low * factor, high=high * factor, error=self.error * abs(factor)
+        )
 
     @classmethod
     def from_influence(cls, value: float, influence: np.ndarray) -> Self:

@@ -9,6 +9,7 @@ from scipy.special import expit
 
 COUPONS = {"none": 0.4, "small": 0.2, "large": 0.2, "free delivery": 0.2}  # each with its share of the offers
 OFFERED = np.array([coupon != "none" for coupon in COUPONS])
+PRICES, LARGE_DISCOUNT = {"none": 0, "small": 2, "free delivery": 3}, 0.2  # of the order, if there is one
 OUTCOME_WINDOW_DAYS = 7
 KEENNESS = 1.3  # the spread of a lasting response to any coupon, in log odds; that of loyalty is 1
 
@@ -25,17 +26,18 @@ class Platform:
         return pd.DataFrame(expit(_log_odds(known) + self.traits.loc[known["user_id"]]))
 
     def send(self, offers: pd.DataFrame, day: date) -> pd.DataFrame:
-        """The log of giving each `user_id` their `arm` on a day, with its `propensity` and its outcome."""
+        """The log of giving each `user_id` their `arm` on a day, with its `propensity` and its outcomes."""
         offers = offers.sort_values("user_id", ignore_index=True)
         arm = pd.Index(COUPONS).get_indexer(pd.Index(offers["arm"]))
         chance = self.chances(day).loc[offers["user_id"]].to_numpy()[np.arange(len(arm)), arm]
         luck = np.random.default_rng(day.toordinal()).random(len(arm))
-        return offers[["user_id"]].assign(
+        log = offers[["user_id"]].assign(
             assigned_at=day,
             coupon=offers["arm"],
             propensity=offers["propensity"],
             retained=pd.Series(luck < chance, dtype="Int8"),
         )
+        return _with_costs(log, self.users)
 
 
 def simulate_platform(today: date, users: int = 20_000, weeks: int = 3, seed: int = 0) -> Platform:
@@ -83,7 +85,7 @@ def simulate_platform(today: date, users: int = 20_000, weeks: int = 3, seed: in
     snapshots += [snapshot(today - timedelta(weeks=week, days=1)) for week in (1, 0)]
     return Platform(
         pd.concat(snapshots, ignore_index=True),
-        pd.concat(exposures, ignore_index=True),
+        pd.concat((_with_costs(log, people) for log in exposures), ignore_index=True),
         pd.DataFrame(traits, people["user_id"], list(COUPONS)),
     )
 
@@ -94,6 +96,18 @@ def true_uplift(users: pd.DataFrame) -> pd.DataFrame:
     spreads = np.hypot(1, KEENNESS * OFFERED)[:, None]
     chances = expit(_log_odds(users)[..., None] + spreads * traits) @ (weights / weights.sum())
     return pd.DataFrame(chances[:, 1:] - chances[:, :1], index=users.index, columns=list(COUPONS)[1:])
+
+
+def _with_costs(log: pd.DataFrame, users: pd.DataFrame) -> pd.DataFrame:
+    """Adds what one day's coupons cost, and who unsubscribed. Coupons annoy newer users most."""
+    user = users.drop_duplicates("user_id").set_index("user_id").loc[log["user_id"]].set_axis(log.index)
+    random = np.random.default_rng([1, *(day.toordinal() for day in log["assigned_at"][:1])])
+    order = user["basket"] * random.lognormal(-0.045, 0.3, len(log)) * log["retained"].astype(float)
+    annoyance = 0.005 + (log["coupon"] != "none") * np.where(user["tenure_days"] < 400, 0.04, 0.005)
+    return log.assign(
+        coupon_cost=log["coupon"].map(PRICES).fillna(LARGE_DISCOUNT * order).round(2),
+        unsubscribed=(random.random(len(log)) < annoyance).astype(np.int8),
+    )
 
 
 def _log_odds(users: pd.DataFrame) -> np.ndarray:

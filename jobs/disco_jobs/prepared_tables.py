@@ -63,7 +63,7 @@ def prepare(
         else:
             population = inputs.users
         kept = [columns.USER_ID, columns.USER_HASH, columns.ELIGIBLE, columns.UNREADABLE]
-        population = population.select(*kept, *map(quoted, config.features))
+        population = population.select(*kept, *map(quoted, exposure_tables.of_users(config)))
         listed = earlier_lists.read_lists(spark, lists, as_of)
         has_dates = inputs.last_day is None
         population = earlier_lists.with_days_since(population, logged, listed, config, today, has_dates)

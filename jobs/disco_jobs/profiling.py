@@ -127,6 +127,8 @@ def describe_training(
         calendar=tuple(name for name in dated if follows_calendar(in_order[name])),
         rows=counts.training,
         timeline=config.timeline,
+        cost=config.exposures.cost,
+        guardrails=config.guardrails,
         features=describe_features(sample, config.features, categorical),
         treatment=treatment.over(counts.periods),
         outcome=describe_outcome(

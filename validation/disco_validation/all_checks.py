@@ -72,6 +72,8 @@ def _all_checks(
             yield arm_shares.check_arm_shares(scored, propensity, profile.treatment.periods)
         yield from overlapping_windows.check_overlap(finished, preparation)
         yield experiment_design.check_outcome(profile)
+        if config.exposures.cost:
+            yield experiment_design.check_cost(exposures, config.exposures.cost)
         yield from experiment_design.check_levels(exposures, preparation)
         if profile.treatment.assignment == "random":
             yield from leaks_and_balance.check_balance(sample, config, profile.treatment)

@@ -75,6 +75,7 @@ def sent(listed: DataFrame, log: DataFrame, config: Config, today: float) -> Dat
     reason = F.col(columns.LEFT_OUT)
     finished = reason.isNull() | ~reason.isin(*map(str, (Reason.LATER, Reason.UNFINISHED, Reason.UNCOVERED)))
     published_id = F.col(timeline.LISTED_ID if config.users else columns.USER_ID).cast("string")
+    cost = config.exposures.cost
     logged = log.select(
         F.coalesce(published_id, F.col(KEY)).alias(ID),
         columns.ARM,
@@ -82,6 +83,7 @@ def sent(listed: DataFrame, log: DataFrame, config: Config, today: float) -> Dat
         (F.pmod(columns.TIME, F.lit(1)) >= FIRST_MIDNIGHT).alias("may_be_next_date"),
         F.col(columns.PROPENSITY).alias("logged_propensity"),
         F.when(finished, F.col(columns.OUTCOME)).alias(columns.OUTCOME),
+        (F.col(columns.side(cost)) if cost else F.lit(None)).cast("double").alias(lists.COST),
     )
     delay = F.col(AGE) - F.col("logged_age")
     gap = F.abs(F.col("logged_propensity") - F.col(columns.PROPENSITY))
@@ -97,7 +99,7 @@ def sent(listed: DataFrame, log: DataFrame, config: Config, today: float) -> Dat
         .withColumn("newest", newest)
         .filter(F.col(AGE) == F.col("newest"))
         .groupBy(ID, lists.LIST)
-        .agg(F.max_by(columns.OUTCOME, "logged_age").alias(columns.OUTCOME))
+        .agg(*(F.max_by(name, "logged_age").alias(name) for name in (columns.OUTCOME, lists.COST)))
     )
     return listed.join(outcomes, [ID, lists.LIST], "left").drop(ID, AGE)
 

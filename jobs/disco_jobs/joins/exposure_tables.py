@@ -12,7 +12,7 @@ from disco.data.preparation import EventSummary, Reason
 from disco.data.spark_text import quoted
 from disco_jobs.joins import timeline
 from disco_jobs.joins.events import meets_hole
-from disco_jobs.joins.overlaps import overlapping
+from disco_jobs.joins.overlaps import is_offer, overlapping
 from disco_jobs.reading.input_tables import KEY, Inputs
 from disco_jobs.reading.row_ids import content_hash
 
@@ -39,7 +39,11 @@ def logged(
     section, rows, time = config.exposures, inputs.exposures, F.col(columns.TIME)
     window = section.outcome_window_days or 0
     if events and summary and section.events:
-        rows = timeline.with_event_outcomes(rows, events, section.events.measure, window, summary.dates_only)
+        measure, sides = section.events.measure, [*map(columns.side, config.sides)]
+        rows = timeline.with_event_outcomes(rows, events, measure, window, summary.dates_only, sides)
+    if section.cost:  # a blank is no cost, where no offer was used
+        cost, unused = columns.side(section.cost), ~is_offer(config) | (F.col(columns.OUTCOME) == 0)
+        rows = rows.withColumn(cost, F.coalesce(cost, F.when(unused, 0.0)))
     reasons = {
         Reason.LATER: time > today,
         Reason.OLD: time < today - (section.training_window_days or math.inf),
@@ -51,7 +55,7 @@ def logged(
         if config.users and config.users.eligible:  # who was eligible then does not matter to training
             used = [config.id_column(config.users), config.users.time, *config.features]
             snapshots = _with_faults_in(snapshots, used)
-        rows = timeline.with_snapshots(rows, snapshots, config.features)
+        rows = timeline.with_snapshots(rows, snapshots, of_users(config))
         reasons[Reason.UNKNOWN_USER] = ~F.col(timeline.KNOWN_USER)
         reasons[Reason.NO_SNAPSHOT] = ~F.col(timeline.HAS_SNAPSHOT)
     if summary and section.events and not section.events.complete:
@@ -104,9 +108,20 @@ def histories(log: DataFrame, config: Config, buckets: int, uncompared_arms: tup
         columns.LATEST,
         columns.REPEATED,
     ]
-    kept += [columns.ARM, columns.OUTCOME, columns.PROPENSITY, *_doses(config)]
+    kept += [
+        columns.ARM,
+        columns.OUTCOME,
+        columns.PROPENSITY,
+        *_doses(config),
+        *map(columns.side, config.sides),
+    ]
     rows = rows.sortWithinPartitions(columns.USER_HASH, *order)
-    return rows.select(_user_id(config), *kept, *map(quoted, config.features))
+    return rows.select(_user_id(config), *kept, *map(quoted, of_users(config)))
+
+
+def of_users(config: Config) -> list[str]:
+    """The prepared columns that describe a user."""
+    return [*([columns.GROUP] if config.group_column else []), *config.features]
 
 
 def _last_exposures(rows: DataFrame, config: Config) -> DataFrame:

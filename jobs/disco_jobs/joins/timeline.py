@@ -65,25 +65,31 @@ def with_snapshots(exposures: DataFrame, users: DataFrame, features: Sequence[st
 
 
 def with_event_outcomes(
-    exposures: DataFrame, events: DataFrame, measure: str, window: float, dates_only: bool
+    exposures: DataFrame,
+    events: DataFrame,
+    measure: str,
+    window: float,
+    dates_only: bool,
+    sides: Sequence[str],
 ) -> DataFrame:
     """The outcome from the user's events at or after the exposure, and before its window closes.
 
     If events have only dates, the window opens at midnight, or it would miss what the offer did that day.
+    Those of the `sides` that the events hold are added up over the same window.
     """
+    summed = [columns.VALUE, *(name for name in sides if name in events.columns)]
     # Decimals add up to the same total in any order.
-    amounts = events.filter(F.col(KEY).isNotNull()).select(
-        KEY, columns.TIME, F.col(columns.VALUE).try_cast("decimal(28, 9)").alias(columns.VALUE)
-    )
+    sums = (F.sum(F.col(name).try_cast("decimal(28, 9)")).alias(name) for name in summed)
     # One row for each instant keeps the frames short when times are whole days.
-    amounts = amounts.groupBy(KEY, columns.TIME).agg(F.sum(columns.VALUE).alias(columns.VALUE))
+    amounts = events.filter(F.col(KEY).isNotNull()).groupBy(KEY, columns.TIME).agg(*sums)
     within = Window.partitionBy(KEY).orderBy(_INSTANT).rangeBetween(0, _milliseconds(window) - 1)
-    total = F.coalesce(F.sum(columns.VALUE).over(within).cast("double"), F.lit(0.0))
+    totals = {name: F.coalesce(F.sum(name).over(within).cast("double"), F.lit(0.0)) for name in summed}
+    total = totals.pop(columns.VALUE)
     return (
         exposures.withColumn("disco_is_exposure", F.lit(True))
         .unionByName(amounts, allowMissingColumns=True)
         .withColumn(_INSTANT, F.floor(columns.TIME) * MILLISECONDS_A_DAY if dates_only else _instant())
-        .withColumn(columns.OUTCOME, F.signum(total) if measure == "any" else total)
+        .withColumns({columns.OUTCOME: F.signum(total) if measure == "any" else total, **totals})
         .filter("disco_is_exposure")
         .drop("disco_is_exposure", columns.VALUE, _INSTANT)
     )

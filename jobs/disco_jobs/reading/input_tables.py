@@ -53,6 +53,8 @@ def read_inputs(spark: SparkSession, config: Config) -> Inputs:
         "users": [],
         "events": [events.value if events else None],
     }
+    for name in config.sides:
+        numbers["exposures" if name in tables["exposures"].rows.columns else "events"].append(name)
     holder = "users" if config.users else "exposures"  # the table that has the features
     table = tables[holder]
     settled = table.untyped.union(config.categorical)
@@ -68,6 +70,11 @@ def read_inputs(spark: SparkSession, config: Config) -> Inputs:
             readers[holder].label(name, name)
         else:
             readers[holder].number(name, name, "float")
+    for name in config.sides:
+        reader = readers["exposures" if name in numbers["exposures"] else "events"]
+        reader.number(name, columns.side(name), yes_no=True)
+    if config.group_column:
+        readers[holder].label(config.group_column, columns.GROUP)
     _read_ids_and_times(readers, config)
     return Inputs(
         exposures=_exposures(readers["exposures"], config),
@@ -83,20 +90,26 @@ def read_inputs(spark: SparkSession, config: Config) -> Inputs:
 def _open_tables(spark: SparkSession, config: Config) -> dict[str, RawTable]:
     exposures, users, events = config.exposures, config.users, config.exposures.events
     logged = [exposures.time, *exposures.treatment_columns, exposures.propensity, exposures.random_column]
-    logged += [] if events else [exposures.outcome]
+    logged += [] if events else [exposures.outcome, *config.sides]
+    of_users = [*config.features, config.group_column]
     wanted: dict[str, tuple[Source, list[str | None]]] = {
-        "exposures": (exposures, logged if users else [*logged, *config.features])
+        "exposures": (exposures, logged if users else [*logged, *of_users])
     }
     if users:
-        wanted["users"] = users, [users.time, users.eligible, *config.features]
+        wanted["users"] = users, [users.time, users.eligible, *of_users]
     if events:
         wanted["events"] = events, [events.time, events.value]
-    tables, faults = {}, []
+    tables: dict[str, RawTable] = {}
+    faults = []
     for name, (source, names) in wanted.items():
         # Every file must have these: a gap in them could pass for an anonymous event or a blank control.
         keys = [config.id_column(source), *(exposures.treatment_columns if source is exposures else ())]
+        # A side outcome is a column of the exposures, or else one of the events.
+        optional = config.sides if source is exposures else ()
+        if source is events and "exposures" in tables:
+            names += [side for side in config.sides if side not in tables["exposures"].rows.columns]
         try:
-            tables[name] = open_table(spark, name, source, [*filter(None, keys + names)], keys)
+            tables[name] = open_table(spark, name, source, [*filter(None, keys + names)], keys, optional)
         except DataError as error:
             faults.append(str(error))
     if faults:

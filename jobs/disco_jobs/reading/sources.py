@@ -45,17 +45,22 @@ class RawTable:
 
 
 def open_table(
-    spark: SparkSession, name: str, source: Source, wanted: Sequence[str], in_every_file: Container[object]
+    spark: SparkSession,
+    name: str,
+    source: Source,
+    required: Sequence[str],
+    in_every_file: Container[object],
+    optional: Sequence[str] = (),
 ) -> RawTable:
-    """A file may lack a wanted column that is not `in_every_file`. Its rows then have gaps there."""
-    wanted = list(dict.fromkeys([*wanted, *source.filter]))
+    """A file may lack a required column that is not `in_every_file`. Its rows then have gaps there."""
+    wanted = list(dict.fromkeys([*required, *source.filter, *optional]))
     if source.path is None:
         parts, delimiter = [_read_catalog(spark, str(source.table), wanted)], None
     else:
         parts, delimiter = _read_files(spark, name, source.path, wanted)
     if faults := list(absent_columns(name, parts, source.filter)):
         raise ConfigError("\n".join(f"{name}.filter: {fault}" for fault in faults))
-    if faults := list(absent_columns(name, parts, wanted, in_every_file)):
+    if faults := list(absent_columns(name, parts, required, in_every_file)):
         raise DataError("\n".join(faults))
     rows, mixed = stack(parts)
     untyped = frozenset(wanted if delimiter else mixed)

@@ -128,6 +128,24 @@ def history(config: ConfigFile) -> None:
 
 
 @app.command()
+def plan(
+    config: ConfigFile,
+    total: Annotated[float, typer.Option(metavar="N", help="The budget to try.")],
+    as_of: Annotated[
+        datetime | None,
+        typer.Option(
+            formats=["%Y-%m-%d"], metavar="DATE", help="The night.", show_default="the last published"
+        ),
+    ] = None,
+) -> None:
+    """Show what another total would buy. It publishes nothing."""
+    settings = _load(config)
+    from disco_pipelines.cli.plan import describe_plan
+
+    print(describe_plan(settings, total, as_of.date() if as_of else None))
+
+
+@app.command()
 def rollback(config: ConfigFile) -> None:
     """Restore the previous champion."""
     settings = _load(config)

@@ -22,6 +22,7 @@ path = "exposures.parquet"
 treatment = "coupon"
 control = "none"
 outcome = "retained"
+cost = "coupon_cost"           # what each offer really cost: "large" is 20% off, paid only when used
 user_id = "user_id"
 time = "assigned_at"
 propensity = "propensity"      # the logged probability of the coupon received
@@ -34,7 +35,7 @@ eligible = "opted_in"
 
 [budget]
 total = 20000
-cost = {{ small = 2, large = 5, "free delivery" = 3 }}
+guardrails = {{ unsubscribed = 100 }}  # the most that a list may be expected to add
 explore = 0.05                 # about this share of the budget buys random offers, to learn from
 """
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from disco.evaluation.ledger import Pooled
 from disco_pipelines.night.publishing import Manifest
-from disco_pipelines.report import history_wording, ledger_wording
+from disco_pipelines.report import history_wording, ledger_wording, money_wording
 
 
 def summary(manifest: Manifest, output: Path) -> str:
@@ -35,7 +35,8 @@ def _effects(manifest: Manifest) -> Iterator[str]:
         for label, suffix in list(manifest.arms.items())[1:]
     ]
     if manifest.metrics:
-        yield "\nMeasured on held-out users, with 95% intervals:"
+        lower = " (lower is better)" if manifest.better == "lower" else ""
+        yield f"\nMeasured on held-out users, with 95% intervals{lower}:"
         rows.insert(
             0, ("offer", "average effect", "gain from targeting (AUUC)", "with history")[: 1 + len(names)]
         )
@@ -67,4 +68,6 @@ def _findings(manifest: Manifest) -> Iterator[str]:
             f"The assignments are expected to cost {budget['spend']:,.0f} of {budget['total']:,.0f}, "
             f"and the model expects them to gain {budget['gain']:,.1f}."
         )
+        if manifest.limits[1:]:
+            yield f"Limits that bind: {money_wording.binding(manifest.limits)}."
     yield from (f"Ledger: {sentence}" for sentence in ledger_wording.findings(Pooled.of(manifest.ledger)))

@@ -1,36 +1,64 @@
 """Spends the budget over the whole population, on Ray Data."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from datetime import date
 from functools import partial
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
-from disco.allocation.assignments import CARRIED, TALLIED, Assigner
-from disco.allocation.knapsack import PassTotals, Plan, solve
+from disco.allocation.assignments import CARRIED, Assigner
+from disco.allocation.limits import Candidates
+from disco.allocation.plan import Plan, Sums, solve
+from disco.allocation.tally import Tally
 from disco.allocation.totals import Allocation
 from disco.config import Config
 from disco.data.profile import Treatment
+from disco.evaluation.list_check import measured
+from disco.evaluation.spending import Check, spend
 from disco_pipelines.distributed import batches
 
 
 def allocate(
     scores: Path,
-    target: Path,
+    target: Path | None,
     treatment: Treatment,
     config: Config,
     as_of: date,
     *,
     explore_only: bool = False,
     personal: bool = False,
+    check: Check | None = None,
+    cost_factor: float = 1,
 ) -> Allocation:
-    """Writes `assignments` to the new folder `target`. `treatment` is that of the model that scored."""
-    assigner = Assigner(treatment, config, as_of, personal=personal)
-    columns = assigner.columns(pq.read_schema(batches.parquet_files(scores)[0]).names)
+    """Writes `assignments` to the new folder `target`, if any. `treatment` is that of the model that scored.
 
-    def scan(plan: Plan) -> PassTotals:
-        return batches.fold(batches.read(scores, columns), partial(assigner.scan, plan))
+    `cost_factor` stands unless `check` measures another.
+    """
+    present = pq.read_schema(batches.parquet_files(scores)[0]).names
+    opening = replace(Assigner.of(treatment, config, as_of, present, personal), cost_factor=cost_factor)
+    columns = list({*opening.columns(present), *CARRIED})
 
-    plan = solve(assigner.opening_plan, scan, explore_only=explore_only)
-    batches.map_parquet(scores, list({*columns, *CARRIED}), partial(assigner.assign, plan), target)
-    return assigner.conclude(plan, batches.fold(batches.read(target, TALLIED), assigner.tally))
+    def solved(assigner: Assigner) -> Plan:
+        def scan(summarise: Callable[[Candidates], Sums]) -> Sums:
+            return _fold(
+                scores, opening.columns(present), lambda batch: summarise(assigner.candidates(batch))
+            )
+
+        return solve(assigner.limits, assigner.exploration, scan, explore_only=explore_only)
+
+    assigner, plan, held_out = spend(opening, solved, check)
+    assign, tally = partial(assigner.assign, plan), partial(Tally.of, assigner)
+    if target:
+        batches.map_parquet(scores, columns, assign, target)
+        sums = _fold(target, Tally.columns(assigner), tally)
+    else:
+        sums = _fold(scores, columns, lambda batch: tally(assign(batch)))
+    allocation = sums.conclude(assigner, plan)
+    return allocation.model_copy(update={"measured": measured(held_out, allocation, config.exposures.cost)})
+
+
+def _fold(folder: Path, columns: list[str], summarise: Callable[[pa.Table], Sums]) -> Sums:
+    return batches.fold(batches.read(folder, columns), summarise)

@@ -1,5 +1,6 @@
 """Streams the held-out exposures through the challenger and the champion, on Ray Data."""
 
+from collections.abc import Callable
 from functools import reduce
 from pathlib import Path
 
@@ -13,7 +14,9 @@ from disco.data import columns
 from disco.data.profile import Profile
 from disco.evaluation.assessment import Sums
 from disco.evaluation.evaluator import Evaluator, merge
+from disco.evaluation.list_check import ListCheck
 from disco.evaluation.records import Evaluation
+from disco.evaluation.spending import Check
 from disco.model.api import DiscoModel
 from disco.model.published import forecasts_from_past
 from disco_pipelines.distributed import batches, buckets
@@ -32,34 +35,53 @@ def evaluate(
     tonight: Profile | None = None,
 ) -> Evaluation:
     """`same_split` says that the champion held out users by tonight's rule, and so has seen none of them."""
-    prepared = ds.dataset([str(file) for file in batches.parquet_files(exposures)])
-    used = {name for model in (challenger, champion) if model for name in model.used_features}
-    needed = [name for name in batches.columns_with(exposures, used) if name != columns.USER_ID]
+    needed = _needed(exposures, challenger, champion)
     evaluator = Evaluator(
         challenger,
         champion,
         budget=config.budget.affordable() if config.budget else None,
-        sample=_sample(prepared, needed),
+        sample=_sample(exposures, needed, SAMPLE_ROWS),
         forecast=forecasts_from_past,
         same_split=same_split,
         same_outcome=same_outcome,
         tonight=tonight,
+        sign=config.exposures.sign,
+    )
+    return evaluator.conclude(_over_holdout(exposures, needed, evaluator.summarise))
+
+
+def list_check(exposures: Path, model: DiscoModel, config: Config, tonight: Profile) -> Check:
+    needed, sign = _needed(exposures, model), config.exposures.sign
+    sample = _sample(exposures, needed, 1)  # the check uses none of the cells that a sample sets
+    evaluator = Evaluator(
+        model, None, budget=None, sample=sample, forecast=forecasts_from_past, tonight=tonight, sign=sign
+    )
+    return lambda assigner, plan: _over_holdout(
+        exposures, needed, ListCheck(evaluator, assigner, plan).summarise
     )
 
-    def summarise(batch: pa.Table) -> Sums:
+
+def _needed(exposures: Path, *models: DiscoModel | None) -> list[str]:
+    used = {name for model in models if model for name in model.used_features}
+    return [name for name in batches.columns_with(exposures, used) if name != columns.USER_ID]
+
+
+def _over_holdout(exposures: Path, needed: list[str], summarise: Callable[[pa.Table], Sums]) -> Sums:
+    def of_buckets(batch: pa.Table) -> Sums:
         files, held_out = map(Path, batch["file"].to_pylist()), pc.field(columns.HOLDOUT)
         rows = (buckets.read_bucket(exposures, file, needed, held_out) for file in files)
-        return reduce(merge, map(evaluator.summarise, rows))
+        return reduce(merge, map(summarise, rows))
 
-    return evaluator.conclude(batches.fold(batches.names(buckets.first_files(exposures)), summarise, merge))
+    return batches.fold(batches.names(buckets.first_files(exposures)), of_buckets, merge)
 
 
-def _sample(prepared: ds.Dataset, needed: list[str]) -> pa.Table:
+def _sample(exposures: Path, needed: list[str], rows: int) -> pa.Table:
     """The held-out rows with the lowest hashes, which are the same whatever the files' layout."""
+    prepared = ds.dataset([str(file) for file in batches.parquet_files(exposures)])
     held_out = pc.field(columns.HOLDOUT)
     lowest = np.empty(0, np.int64)
     for batch in prepared.to_batches([columns.USER_HASH], filter=held_out):
-        lowest = np.sort(np.append(lowest, batch[columns.USER_HASH]))[:SAMPLE_ROWS]
+        lowest = np.sort(np.append(lowest, batch[columns.USER_HASH]))[:rows]
     chosen = held_out & (pc.field(columns.USER_HASH) <= (lowest[-1] if len(lowest) else 0))
     # One batch at a time: by default, the reader holds several files' worth ahead.
-    return prepared.head(2 * SAMPLE_ROWS, needed, filter=chosen, batch_readahead=1, fragment_readahead=1)
+    return prepared.head(2 * rows, needed, filter=chosen, batch_readahead=1, fragment_readahead=1)

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.dataset as ds
 import ray
 
+from disco.allocation.assignments import GROUP
 from disco.config.runtime import Device
 from disco.data import columns
 from disco.data.lists import PUBLISHED_AS
@@ -21,6 +22,8 @@ from disco.model.api import DiscoModel
 from disco.model.published import counterfactual_columns, nightly_columns
 from disco_pipelines.distributed import batches, buckets
 from disco_pipelines.distributed.scoring_device import gpus_for
+
+CARRIED = PUBLISHED_AS | {columns.GROUP: GROUP}  # from the population, if it has them
 
 
 class FinishedExposures(NamedTuple):
@@ -46,7 +49,7 @@ class Scorer:
     ) -> int:
         model = load_model(self.model)
         needed = [columns.USER_ID, columns.ELIGIBLE, *model.used_features]
-        needed += [name for name in batches.columns_with(population, ()) if name in PUBLISHED_AS]
+        needed += [name for name in batches.columns_with(population, ()) if name in CARRIED]
         gpus = gpus_for(self.scores, population, device)
         if finished is None or not model.reads_history:
             return batches.map_parquet(population, needed, self.scores, target, gpus)
@@ -77,8 +80,8 @@ class Scorer:
         if not all(np.isfinite(values).all() for values in scores.values()):
             raise DiscoError(f"Model version {self.version} gives scores that are not finite.")
         eligible = {"eligible": users[columns.ELIGIBLE]} if self.with_eligibility else {}
-        days_since = {new: users[name] for name, new in PUBLISHED_AS.items() if name in users.column_names}
-        return self.published(users, scores | eligible | days_since)
+        carried = {new: users[name] for name, new in CARRIED.items() if name in users.column_names}
+        return self.published(users, scores | eligible | carried)
 
     def counterfactuals(self, exposures: pa.Table) -> pa.Table:
         answers = counterfactual_columns(self._worker_model(), exposures)

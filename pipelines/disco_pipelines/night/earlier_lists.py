@@ -79,7 +79,7 @@ def _measure(night: Night) -> Iterator[Entry]:
         is_closed = closes_on(night.config, manifest.as_of) <= night.as_of
         if manifest.folder in night.preparation.lists and is_closed and manifest.outcome_key in (None, key):
             closed[manifest.folder] = manifest
-    sums = _sums(night.prepared / "sent", closed)
+    sums = _sums(night.prepared / "sent", closed, night.config.exposures.sign)
     for day in {manifest.as_of for manifest in closed.values()}:
         rivals = (manifest for manifest in closed.values() if manifest.as_of == day)
         sent = max(rivals, key=lambda manifest: ledger.agreement(sums[manifest.folder]))
@@ -88,12 +88,12 @@ def _measure(night: Night) -> Iterator[Entry]:
             yield entry
 
 
-def _sums(sent: Path, closed: dict[str, Manifest]) -> dict[str, pd.Series]:
+def _sums(sent: Path, closed: dict[str, Manifest], sign: int) -> dict[str, pd.Series]:
     """One batch at a time, however long the lists are."""
     rows = ds.dataset([str(file) for file in sent.glob("*.parquet")])
     sums = dict.fromkeys(closed, ledger.summarise(rows.schema.empty_table().to_pandas(), {}))
     for batch in rows.to_batches(batch_readahead=1, fragment_readahead=1):
         for name, part in batch.to_pandas().groupby(lists.LIST):
             if name in closed:
-                sums[name] = sums[name] + ledger.summarise(part, closed[name].paid_on_outcome)
+                sums[name] = sums[name] + ledger.summarise(part, closed[name].paid_on_outcome, sign)
     return sums

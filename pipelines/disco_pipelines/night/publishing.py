@@ -10,6 +10,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from disco.allocation.totals import Limit, Measured
 from disco.evaluation.holds import Hold
 from disco.evaluation.ledger import Entry
 from disco_pipelines.night.workspace import fresh_folder, write_record
@@ -47,6 +48,10 @@ class Manifest(BaseModel):
     targeting: str | None = None  # what the figures rest on, if rules chose offers in the logs
     budget: dict[str, float] | None
     personal: bool = False  # the budget was spent by the personal scores
+    cost_factor: float = 1  # by which held-out users corrected the learned costs
+    limits: tuple[Limit, ...] = ()
+    measured: Measured | None = None  # the list's totals, by the holdout
+    better: Literal["higher", "lower"] = "higher"
     paid_on_outcome: dict[str, float] = {}  # the prices of those offers, from which the ledger finds the bill
     ledger: tuple[Entry, ...] = ()  # the earlier lists whose window has closed, the oldest first
     outcome_key: str | None = None  # stands for what the outcome means; older releases did not store it

@@ -6,8 +6,9 @@ from pathlib import Path
 import pyarrow.dataset as ds
 
 from disco.data import columns
+from disco.data.profile import Profile
 from disco.errors import DiscoError
-from disco.evaluation.evaluator import why_incomparable
+from disco.evaluation.evaluator import unlearned_sides, why_incomparable
 from disco.evaluation.holds import Hold, Safety, review_holdout, review_ledger
 from disco.evaluation.records import Assessment, Evaluation
 from disco_pipelines.night import publishing
@@ -33,6 +34,8 @@ def usable_model(night: Night) -> Version:
         raise DiscoError(f"{subject} needs features that the config lacks: {missing}.")
     if profile.outcome.name != night.config.exposures.outcome:
         raise DiscoError(f"{subject} predicts another outcome: {profile.outcome.name!r}.")
+    if unlearned := unlearned_sides(profile, night.config.exposures.cost, night.config.guardrails):
+        raise DiscoError(f"{subject} has not learned {unlearned}. `disco run` trains a model that does.")
     if settings := night.registry.other_outcome(model):
         raise DiscoError(
             f"{subject} predicts another outcome: it was trained with "
@@ -59,7 +62,8 @@ def measure(night: Night, model: Version) -> tuple[Assessment | None, dict[str, 
     return found, found.metrics() if found else {}
 
 
-def _measure_alone(night: Night, model: Version) -> Assessment | None:
+def measurable_profile(night: Night, model: Version) -> Profile | None:
+    """That of tonight's exposures, if the model can be measured on them."""
     tonight, same_split = night.preparation.profile, model.split == night.preparation.split
     if tonight is None or night.gate.training_faults:
         return None
@@ -68,6 +72,12 @@ def _measure_alone(night: Night, model: Version) -> Assessment | None:
         return None
     if tonight.treatment.assignment == "targeted" != profile.treatment.assignment:
         return None  # it has no estimate of the propensities to weigh tonight's rows by
+    return tonight
+
+
+def _measure_alone(night: Night, model: Version) -> Assessment | None:
+    if not (tonight := measurable_profile(night, model)):
+        return None
 
     def work(_: Path) -> Evaluation:
         from disco_pipelines.distributed.evaluation_job import evaluate

@@ -17,9 +17,10 @@ from disco.evaluation.holds import Hold
 from disco.evaluation.ledger import Entry, Pooled
 from disco.evaluation.records import Assessment, Decision
 from disco.model.findings import Findings
-from disco_pipelines.report import history_wording, ledger_wording, wording
+from disco_pipelines.report import history_wording, ledger_wording, money_wording, wording
 
 LISTED_NIGHTS = 7
+LISTED_LIMITS = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +66,8 @@ class Report:
             figures=figures,
             pooled=pooled,
             ledger_wording=ledger_wording,
+            money_wording=money_wording,
+            listed_limits=LISTED_LIMITS,
             listed_nights=LISTED_NIGHTS,
             verdict=wording.withheld(hold, allocation)
             if hold

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from disco.allocation.totals import Allocation
+from disco.config import Exposures
 from disco.evaluation.holds import Hold
 from disco.evaluation.ledger import Pooled
 from disco.evaluation.records import Assessment, Policy
@@ -106,6 +107,17 @@ def targeting(found: Assessment | None, *, model_targeted: bool) -> str | None:
     return " ".join(sentences) or None
 
 
+def wrong_direction(found: Assessment | None, exposures: Exposures) -> tuple[str, ...]:
+    """A warning, if the config does not say which way is better and every offer lowers the outcome."""
+    effects = [offer.effect.measured for offer in found.offers] if found else []
+    if exposures.better or not effects or not all(effect.high < 0 for effect in effects):
+        return ()
+    return (
+        f"Every offer measurably lowers {exposures.outcome!r}, and a higher one is taken to be better. "
+        'If a lower one is, set better = "lower" under [exposures]. If not, set better = "higher".',
+    )
+
+
 def hold_ends(hold: Hold) -> str:
     if hold.measured_by == "ledger":
         return "later lists measure a gain, or a new model is measurably better"
@@ -166,6 +178,8 @@ def _on_the_list(policy: Policy | None, allocation: Allocation, units: Units, re
 
     spend = targeted_spend(allocation)
     held_out = _delivered(policy, spend) if policy else Estimate()
+    if allocation.measured and allocation.gain > 0:  # unlike the curve, it knows the other limits
+        held_out = allocation.measured.gain.times(1 / allocation.gain)
     # A few small lists may tell less than the holdout. They still come first if they contradict it.
     by_ledger = recent.delivered.known and not (
         recent.delivered.low <= 0

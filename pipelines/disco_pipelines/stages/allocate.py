@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from disco.allocation.totals import Allocation
+from disco_pipelines.night.budgeting import spend_budget
 from disco_pipelines.night.context import Line, Night
 from disco_pipelines.night.scoring_model import current_hold, spends_personally, usable_model
 
@@ -12,14 +13,7 @@ def run(night: Night) -> Allocation | None:
     on_hold, personal = bool(current_hold(night, model)), spends_personally(night, model)
 
     def work(folder: Path, line: Line) -> Allocation:
-        from disco_pipelines.distributed.allocation_job import allocate
-
-        night.start_ray()
-        scores, target = night.folders["score"] / "scores", folder / "assignments"
-        treatment = night.registry.profile(model).treatment
-        given = allocate(
-            scores, target, treatment, night.config, night.as_of, explore_only=on_hold, personal=personal
-        )
+        given = spend_budget(night, model, night.config, folder / "assignments", on_hold=on_hold)
         line.result = f"expected spend {given.spend:,.0f} of {given.total:,.0f}"
         line.result += ", on exploration alone" if on_hold else ""
         return given

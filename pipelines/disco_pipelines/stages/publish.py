@@ -11,9 +11,10 @@ from disco_pipelines.night.failures import training_failure
 from disco_pipelines.night.publishing import Manifest, Scoring
 from disco_pipelines.night.scoring_model import current_hold, measure, scoring_model, usable_model
 from disco_pipelines.night.workspace import digest
-from disco_pipelines.report.wording import hold_ends, targeting
+from disco_pipelines.report.wording import hold_ends, targeting, wrong_direction
 
 ON_HOLD = 4  # the exit code
+FROM_ALLOCATION = ("personal", "cost_factor", "limits", "measured")
 
 
 class PublishedWithErrors(DiscoError):
@@ -42,7 +43,12 @@ def run(night: Night) -> Manifest:
     found, metrics = measure(night, model)
     hold, failure = current_hold(night, model), training_failure(night)
     budget, ledger, warnings = night.config.budget, ledger_of(night), scoring.warnings
-    if budget and (unpriced := budget.unpriced(night.registry.profile(model).treatment.arms[1:])):
+    warnings += wrong_direction(found, night.config.exposures)
+    if (
+        budget
+        and not night.config.exposures.cost
+        and (unpriced := budget.unpriced(night.registry.profile(model).treatment.arms[1:]))
+    ):
         warnings += (
             f"budget.cost has no cost for {unpriced}, so nobody gets that. List it in budget.withdrawn.",
         )
@@ -99,9 +105,10 @@ def run(night: Night) -> Manifest:
             targeting=targeting(found, model_targeted=loaded.findings.targeted),
             budget=allocation.model_dump(include={"total", "spend", "gain"}) if allocation else None,
             paid_on_outcome={offer: budget.cost[offer] for offer in budget.paid_on_outcome} if budget else {},
+            **({} if allocation is None else {name: getattr(allocation, name) for name in FROM_ALLOCATION}),
+            better=night.config.exposures.better or "higher",
             ledger=ledger,
             outcome_key=outcome_key(night.config),
-            personal=bool(allocation and allocation.personal),
             fingerprint=night.fingerprint("publish"),
         )
         night.run.log_text(publishing.REPORT, report)

@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
+import pyarrow.dataset as ds
 from pydantic import BaseModel
 
+from disco.data import columns
 from disco.data.gate_result import GateResult
 from disco_pipelines.night.context import Line, Night
 from disco_pipelines.night.failures import refusal, training_profile
@@ -41,8 +43,20 @@ def run(night: Night) -> GateResult:
         raise refusal(night, result)
     if config.budget and (profile := prepared.profile) and not result.training_faults:
         arms, running = profile.treatment.arms, champion is not None
-        config.budget.check(arms, binary_outcome=profile.outcome.binary, running=running)
+        config.budget.check(
+            arms, binary_outcome=profile.outcome.binary, running=running, learned_cost=bool(profile.cost)
+        )
+    if config.budget and config.budget.by:
+        config.budget.check_groups(_groups(night))
     return result
+
+
+def _groups(night: Night) -> set[str]:
+    population = ds.dataset([str(file) for file in (night.prepared / "population").glob("*.parquet")])
+    labels: set[str] = set()
+    for batch in population.to_batches([columns.GROUP]):
+        labels.update(batch[0].unique().drop_null().to_pylist())
+    return labels
 
 
 def conclude(night: Night) -> None:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 from scipy import optimize, sparse
 
-from disco.allocation import knapsack
+from disco.allocation import plan
 from disco.config.decisions import Budget
 from disco.data.profile import Treatment
 from disco.errors import ConfigError, DiscoError
@@ -31,9 +31,9 @@ def lp_optimum(gains, costs, total):
 
 @pytest.mark.parametrize("paid", [(), ("large",)])
 @pytest.mark.parametrize("total", [501, 4_000, 10**6])
-@pytest.mark.parametrize("bins", [knapsack.BINS, 64])
-def test_the_gain_is_within_a_thousandth_of_the_lp_optimum(total, paid, bins, monkeypatch):
-    monkeypatch.setattr(knapsack, "BINS", bins)  # few bins take the path of a large population
+@pytest.mark.parametrize("cells", [plan.SAMPLE_CELLS, 1_500])
+def test_the_gain_is_within_a_thousandth_of_the_lp_optimum(total, paid, cells, monkeypatch):
+    monkeypatch.setattr(plan, "SAMPLE_CELLS", cells)  # a small sample takes the path of a large population
     outcomes = rates(4_000)
     costs = np.stack([np.full(4_000, 2), 5 * (outcomes[:, 2] if paid else np.ones(4_000))], axis=1)
     best = lp_optimum(outcomes[:, 1:] - outcomes[:, :1], costs, total)
@@ -123,9 +123,9 @@ def test_an_offer_dearer_than_the_budget_does_not_block_a_cheap_one(large_gains,
     assert set(assignments["propensity"].round(9)) - {0.5, 1} == {round(each, 9) for each in listed}
 
 
-@pytest.mark.parametrize("bins", [knapsack.BINS, 64])
-def test_what_a_dear_step_leaves_over_buys_the_best_cheap_offers(bins, monkeypatch):
-    monkeypatch.setattr(knapsack, "BINS", bins)
+@pytest.mark.parametrize("cells", [plan.SAMPLE_CELLS, 1_500])
+def test_what_a_dear_step_leaves_over_buys_the_best_cheap_offers(cells, monkeypatch):
+    monkeypatch.setattr(plan, "SAMPLE_CELLS", cells)
     # The first users' hulls skip `small`. The others' have nothing else, and it gains them little.
     outcomes = np.repeat([[0, 0.01, 0.9], [0, 0.001, 0]], 2_000, axis=0)
     config = config_with(total=500 * 101 + 100, cost={"small": 2, "large": 101}, explore=0)

@@ -6,10 +6,13 @@ import pytest
 
 from disco.config import load_config
 from disco.errors import ConfigError
-from disco_pipelines.cli.demo import CONFIG, write_demo
+from disco_pipelines.cli.demo import CONFIG as DEMO
+from disco_pipelines.cli.demo import write_demo
 from disco_pipelines.night.context import today
 from tests.pipelines.driving import DISCO, run
 
+PRICES = 'cost = { small = 2, large = 5, "free delivery" = 3 }'
+CONFIG = DEMO.replace('cost = "coupon_cost"', "").replace("guardrails =", f"{PRICES}\nguardrails =")
 DOSES = CONFIG.replace('control = "none"', "control = 0") + "[offers]\nsmall = 2\nlarge = 5\n"
 ORDERS = CONFIG + '[exposures.events]\npath = "orders"\ntime = "at"\nmeasure = "count"\n'
 
@@ -58,6 +61,12 @@ def test_relative_paths_start_at_the_config_file_and_uris_are_kept(tmp_path):
         (CONFIG, '{ small = 2, large = 5, "free delivery" = 3 }', "{}", "names no offer"),
         (ORDERS, "explore =", 'paid_on_outcome = ["small"]\nexplore =', "needs an outcome of 0 or 1"),
         (DOSES, "{ small = 2,", "{ smal = 2,", r"(?s)names \['smal'.*no cost for \['small'"),
+        (DEMO, "explore =", 'by = "city"\nexplore =', "`by` and `totals` go together"),
+        (DEMO, "explore =", 'by = "city"\ntotals = { a = 1, A = 2 }\nexplore =', "names a group twice"),
+        (DEMO, "unsubscribed =", "retained =", "'retained' is a cost or a guardrail"),
+        (DEMO, '"basket"', '"coupon_cost"', "'coupon_cost' is a cost or a guardrail"),
+        (DEMO, "propensity =", 'better = "less"\npropensity =', "'higher' or 'lower'"),
+        (DOSES, "explore =", "max_users = { big = 1 }\nexplore =", r"max_users names \['big'\]"),
         (DOSES, "control = 0", 'control = "none"', "must be a dose"),
         (DOSES, "\nlarge = 5", "\nlarge = [5, 20]", "the dose of 'large' has 2 numbers"),
         (DOSES, "\nlarge = 5", "\nlarge = 0", "have the same dose"),

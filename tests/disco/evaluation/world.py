@@ -12,7 +12,8 @@ import pandas as pd
 import pyarrow as pa
 
 from disco.allocation.assignments import Assigner
-from disco.allocation.knapsack import solve
+from disco.allocation.plan import solve
+from disco.allocation.tally import Tally
 from disco.config import Config
 from disco.data import columns
 from disco.data.profile import Profile, Treatment, describe_features, describe_outcome
@@ -175,12 +176,12 @@ def scores_of(outcomes, ids=None, arms=ARMS, **more) -> pa.Table:
 
 def allocated(scores, config, treatment=PROFILE.treatment, as_of=TONIGHT, batches=1, **options):
     """The assignments as a frame, and their summary."""
-    assigner = Assigner(treatment, config, as_of)
+    assigner = Assigner.of(treatment, config, as_of, scores.column_names)
     parts = [scores.take(rows) for rows in np.array_split(np.arange(len(scores)), batches)]
 
-    def scan(plan):
-        return reduce(add, (assigner.scan(plan, part) for part in parts))
+    def scan(summarise):
+        return reduce(add, (summarise(assigner.candidates(part)) for part in parts))
 
-    plan = solve(assigner.opening_plan, scan, **options)
+    plan = solve(assigner.limits, assigner.exploration, scan, **options)
     assignments = pa.concat_tables(assigner.assign(plan, part) for part in parts)
-    return assignments.to_pandas(), assigner.conclude(plan, assigner.tally(assignments))
+    return assignments.to_pandas(), Tally.of(assigner, assignments).conclude(assigner, plan)

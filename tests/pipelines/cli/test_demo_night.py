@@ -12,7 +12,7 @@ import pytest
 
 from disco import DiscoModel
 from disco.config import load_config
-from disco.simulate.platform import simulate_platform, true_uplift
+from disco.simulate.platform import LARGE_DISCOUNT, PRICES, simulate_platform, true_uplift
 from disco_pipelines.cli.demo import WEEKS
 from disco_pipelines.night.workspace import exclusive
 from disco_pipelines.registry.versions import Registry
@@ -146,6 +146,28 @@ def test_assignments_keep_to_the_budget_and_to_eligible_users(demo):
     assert set(given.loc[~demo.current_users()["opted_in"], "arm"]) == {"none"}
 
 
+def test_the_bill_of_a_percentage_coupon_holds_in_truth_and_so_does_the_guardrail(demo):
+    given, platform = demo.table("assignments"), simulate_platform(as_of(demo), weeks=WEEKS)
+    percentage = LARGE_DISCOUNT * demo.current_users()["basket"] * platform.chances(as_of(demo))["large"]
+    assert given["arm"].map(PRICES).fillna(percentage).sum() == pytest.approx(
+        given["expected_cost"].sum(), rel=0.03
+    )
+    assert given["expected_guardrail_unsubscribed"].sum() <= 100
+    [entry] = demo.latest["ledger"]
+    assert entry["spend"] == pytest.approx(entry["expected_spend"], rel=0.04)
+
+
+def test_a_plan_shows_another_total_and_publishes_nothing(demo):
+    before, tags = demo.published_files(), demo.champion.tags
+    printed = demo.disco("plan", "--total", "5000")
+    assert stages_in(printed) == ["plan"]
+    [gains] = [line for line in printed.splitlines() if line.startswith("Gain: more retained")]
+    own, other = (float(each.replace(",", "")) for each in re.findall(r"\+([\d,]+), measured", gains))
+    assert own == pytest.approx(demo.latest["budget"]["gain"], abs=1)
+    assert own / 4 < other < own
+    assert (demo.published_files(), demo.champion.tags) == (before, tags)
+
+
 def test_the_ledger_measures_last_weeks_list(demo, printed):
     [entry] = demo.latest["ledger"]
     assert 0 < entry["low_gain"] < entry["gain"] < entry["high_gain"]
@@ -166,7 +188,7 @@ assert "mlartifacts" in disco.__file__, "the model must bring its own code"
 """
     run(sys.executable, "-c", script, cwd=tmp_path)
     served = pd.read_parquet(tmp_path / "served.parquet")
-    expected = demo.table("scores").filter(regex="^(outcome|uplift)_")
+    expected = demo.table("scores").filter(regex="^(outcome|uplift|cost|guardrail)_")
     pd.testing.assert_frame_equal(served, expected, atol=1e-6)
 
 

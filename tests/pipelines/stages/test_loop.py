@@ -66,9 +66,12 @@ def test_nobody_is_treated_inside_an_open_window_and_the_ledger_measures_the_lis
             abs(entry["gain"] - truth[given.set_index("arm", append=True).index].sum())
             < 3.5 * entry["standard_error"]
         )
-        assert (entry["expected_gain"], entry["spend"]) == pytest.approx(
+        assert (entry["expected_gain"], entry["expected_spend"]) == pytest.approx(
             tuple(given[["expected_gain", "expected_cost"]].sum())
         )
+    assert [entry["spend"] for entry in ledger] == pytest.approx(
+        [sent["coupon_cost"].sum() for sent in log[1:4]]
+    )
     assert f"3 lists of {NIGHTS[0]} to {NIGHTS[2]} gained" in project.disco("history")
 
     # A rerun does not block itself, even once its own list is in the log.

@@ -11,6 +11,7 @@ from disco.config import Config
 from disco.data import columns
 from disco.data.experiment_faults import (
     control_fault,
+    cost_fault,
     levels_fault,
     outcome_fault,
     random_rows_fault,
@@ -40,6 +41,14 @@ def check_size(preparation: Preparation) -> Check:
 
 def check_outcome(profile: Profile) -> Check:
     return verdict("outcome_varies", "The outcome varies.", outcome_fault(profile))
+
+
+def check_cost(exposures: DataFrame, name: str) -> Check:
+    cost = F.col(columns.side(name))
+    [(paid, refunded)] = exposures.agg(
+        F.sum(F.greatest(cost, F.lit(0))), -F.sum(F.least(cost, F.lit(0)))
+    ).collect()
+    return verdict("cost", "The cost is what was paid.", cost_fault(name, paid, refunded))
 
 
 def check_treatment(preparation: Preparation, profile: Profile, config: Config) -> Iterator[Check]:

@@ -68,6 +68,7 @@ def _exposure_rules(config: Config) -> Iterator[Rule]:
     section = config.exposures
     required = {columns.USER_ID: section.user_id, columns.PROPENSITY: section.propensity}
     required[columns.OUTCOME] = None if section.events else section.outcome
+    required |= {columns.side(name): name for name in config.sides}
     for position, name in enumerate(section.treatment_columns):
         required[columns.dose(position) if config.offers else columns.ARM] = name
 
@@ -98,6 +99,7 @@ def _propensity_range(name: str, is_density: bool) -> Rule:
 
 def _filled(column: str, name: str) -> Rule:
     advice = """ (if a blank means the control, set control = "")""" if column == columns.ARM else ""
+    advice += " (write 0 for none)" if column == columns.side(name) else ""
     expectation = gxe.ExpectColumnValuesToNotBeNull(column=column)
     explain = partial(rows_where, F.col(column).isNull(), f"column {name!r} has no value{advice}")
     return Rule(f"filled:{name}", f"Column {name!r} has no gaps.", expectation, explain)

@@ -1,0 +1,192 @@
+"""One arm for each user, for the most expected gain within all limits, without holding the population.
+
+Each limit has a price, and each user gets the arm whose gain most exceeds the price of what it uses. That is
+the optimum of the linear programme. A pass over the users adds up their usage at the current prices, and
+brings back a sample of those near the edge, from which `prices.py` finds better ones. Once only sampled users
+would change, the search ends and `rounding.py` settles them one by one.
+
+Usage is rounded up to multiples of a power of two, so sums are exact in any order and never pass a limit.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Protocol, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from disco.allocation.exploration import Draws, Exploration, uniform
+from disco.allocation.limits import Candidates, Limits, config_key
+from disco.allocation.options import FARTHEST, Options, sample_sizes
+from disco.allocation.prices import find_prices
+from disco.allocation.rounding import whole_users
+from disco.errors import ConfigError, DiscoError
+
+SAMPLE_CELLS, GROUP_USERS = (
+    300_000,
+    200,
+)  # that a pass brings back: users times arms, and the fewest of a group
+PASSES = 8
+GAIN_BITS = 12  # gains within 0.025% are tied, so that rounding in the scores decides nothing
+TIE_BREAK = 1e-4  # of a gain
+SUM_BITS = 44
+
+Sums = TypeVar("Sums")
+
+
+class Scan(Protocol):
+    def __call__(self, summarise: Callable[[Candidates], Sums], /) -> Sums:
+        """One pass: the sum of the function over all batches of users."""
+
+
+@dataclass(frozen=True)
+class Census:
+    free: np.ndarray  # users in each group
+    by_arm: np.ndarray  # (arms, limits): the usage if every free user got the arm
+    size: np.ndarray  # (places,): no sum of usage is larger
+    broken: int  # users whose scores are not finite
+
+    def __add__(self, other: "Census") -> "Census":
+        return Census(*(getattr(self, name) + getattr(other, name) for name in vars(self)))
+
+
+@dataclass(frozen=True)
+class Survey:
+    drawn: np.ndarray  # the usage of the draws that are given whoever is listed
+    listed: np.ndarray  # what the policy adds to that
+    near_edge: list[Options]
+
+    def __add__(self, other: "Survey") -> "Survey":
+        return Survey(*(getattr(self, name) + getattr(other, name) for name in vars(self)))
+
+
+@dataclass(frozen=True)
+class Plan:
+    limits: Limits
+    exploration: Exploration
+    units: np.ndarray  # (places,)
+    prices: np.ndarray
+    lists: bool = True  # if not, nobody gets an offer beyond exploration
+    # Sampled users have their arms by hash. The others choose by the prices of the last pass.
+    settled: pd.Series = field(default_factory=lambda: pd.Series(index=np.empty(0, np.uint64), dtype=np.intp))
+    pass_prices: np.ndarray | None = None
+
+    def choose(self, users: Candidates) -> np.ndarray:
+        """The policy's arm for each user, which their draws may overrule."""
+        arms = self.options(users).best(self.prices if self.pass_prices is None else self.pass_prices)
+        place = self.settled.index.get_indexer(pd.Index(users.user_hash))
+        arms[place >= 0] = self.settled.to_numpy()[place[place >= 0]]
+        return arms
+
+    def draw(self, users: Candidates) -> Draws:
+        return self.exploration.draw(users.user_hash, users.free, users.group)
+
+    def options(self, users: Candidates) -> Options:
+        usage, draws, limits = self._usage(users), self.draw(users), self.limits
+        user, arms = np.arange(len(usage))[:, None], np.arange(usage.shape[1])
+        charged = usage[user, draws.given(arms, user)]
+        value = users.gains - (limits.min_return or 0) * users.costs
+        # An offer that gains nothing may still be worth the room that it makes under a guardrail.
+        worthwhile = (value > 0) | (limits.min_return is None) & (users.guardrails < 0).any(axis=2)
+        affordable = users.costs <= np.minimum(
+            limits.amounts[0], limits.amounts[limits.shared + users.group, None]
+        )
+        allowed = worthwhile & affordable & users.comparable & users.free[:, None] & self.lists
+        return Options(
+            user_hash=users.user_hash,
+            group=users.group,
+            value=np.where(allowed | (arms == 0), _untied(value, users), -np.inf),
+            plain=usage,
+            expected=self.exploration.expected(usage, users.group),
+            charged=charged - charged[:, :1],
+            lot=uniform(users.user_hash, salt=0),
+            weight=np.ones(len(usage)),
+        )
+
+    def survey(self, users: Candidates, reach: np.ndarray) -> Survey:
+        options, draws = self.options(users), self.draw(users)
+        drawn = options.plain[np.arange(len(options)), draws.arm * draws.if_unlisted]
+        options = options.take(np.flatnonzero(np.isfinite(options.value[:, 1:]).any(axis=1)))
+        return Survey(
+            drawn=self.limits.add_up(drawn, users.group),
+            listed=options.used(options.best(self.prices), self.limits),
+            near_edge=[options.near_edge(options.distance(self.prices), reach)],
+        )
+
+    def _usage(self, users: Candidates) -> np.ndarray:
+        return np.asarray(np.ceil(self.limits.usage(users) / self.units) * self.units)
+
+
+def solve(limits: Limits, exploration: Exploration, scan: Scan, *, explore_only: bool = False) -> Plan:
+    census = scan(partial(_census, limits=limits))
+    if census.broken:
+        raise DiscoError(f"The scores of {census.broken:,} users are not finite, so nothing was allocated.")
+    exploration = exploration.within(limits, census.by_arm, census.free.sum(), explore_only=explore_only)
+    units = np.ldexp(1.0, np.frexp(census.size)[1] - SUM_BITS)
+    plan = Plan(limits, exploration, units, np.zeros(len(limits.amounts)), lists=not explore_only)
+    sizes = sample_sizes(census.free, SAMPLE_CELLS // len(census.by_arm), GROUP_USERS)
+    # With no prices, every user is at a distance of 1.
+    reach = np.where(census.free > sizes, sizes / census.free.clip(min=1), FARTHEST)
+
+    for passes_left in reversed(range(PASSES)):
+        plan, found = _survey(plan, reach, scan)
+        users, left = Options.joined(found.near_edge), limits.amounts - found.drawn - found.listed
+        arms = users.best(plan.prices)
+        prices = find_prices(users, limits, left + users.used(arms, limits), plan.prices)
+        # Those who stand for others show that users outside the sample would change too.
+        if not passes_left or (users.weight[users.best(prices) != arms] == 1).all():
+            break
+        plan = replace(plan, prices=prices)
+        reach = users.reach(users.distance(prices), sizes, most=users.weight)
+
+    alone = replace(users, weight=np.ones(len(users)))
+    room = left + alone.used(arms, limits)
+    prices = prices if (users.weight == 1).all() else find_prices(alone, limits, room, prices)
+    settled = whole_users(alone, limits, room, prices)
+    if plan.lists and (broken := np.flatnonzero(alone.used(settled, limits) > room)).size:
+        raise _unmet(limits, broken)
+    changed = pd.Series(settled, users.user_hash)[settled != arms]
+    return replace(plan, prices=prices, pass_prices=plan.prices, settled=changed)
+
+
+def _census(users: Candidates, limits: Limits) -> Census:
+    usage = limits.usage(users)
+    broken = ~np.isfinite(users.gains + usage.sum(axis=2)).all(axis=1)
+    usage, group = usage[users.free], users.group[users.free]
+    return Census(
+        free=np.bincount(group, minlength=limits.groups),
+        by_arm=np.array([limits.add_up(of_arm, group) for of_arm in usage.swapaxes(0, 1)]),
+        size=np.abs(usage).sum(axis=(0, 1)),
+        broken=int(broken.sum()),
+    )
+
+
+def _survey(plan: Plan, reach: np.ndarray, scan: Scan) -> tuple[Plan, Survey]:
+    """Draws fewer users for as long as the draws alone, by bad luck, pass a limit."""
+    while True:
+        found = scan(partial(plan.survey, reach=reach))
+        over = found.drawn > plan.limits.amounts.clip(min=0)
+        if not over.any():
+            return plan, found
+        plan = replace(plan, exploration=plan.exploration.thinned(plan.limits, np.where(over, 0.5, 1)))
+
+
+def _untied(value: np.ndarray, users: Candidates) -> np.ndarray:
+    """Ties go to the cheaper arm, and among users by their ids, the same way on every night."""
+    fraction, exponent = np.frexp(value)
+    rounded = np.ldexp(np.round(fraction * 2**GAIN_BITS), exponent - GAIN_BITS)
+    arms = np.arange(value.shape[1], dtype=np.uint64)
+    dearness = users.costs.argsort(axis=1, kind="stable").argsort(axis=1)
+    nudge = (uniform(users.user_hash[:, None] + arms, salt=1) - dearness) * TIE_BREAK / len(arms)
+    return np.asarray(rounded + np.abs(rounded) * nudge)
+
+
+def _unmet(limits: Limits, broken: np.ndarray) -> ConfigError:
+    """The empty list meets every limit but a guardrail below zero, so one of those is the cause."""
+    places = np.flatnonzero(limits.amounts < 0) if (limits.amounts < 0).any() else broken
+    wanted = " and ".join(
+        f"budget.{config_key(limits.kinds[place], limits.names[place])} = {limits.amounts[place]:g}"
+        for place in places
+    )
+    return ConfigError(f"No list within the other limits is expected to meet {wanted}.")
