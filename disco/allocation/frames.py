@@ -11,30 +11,32 @@ from disco.allocation.exploration import Exploration
 from disco.allocation.limits import Candidates, Limits, hash_ids
 from disco.allocation.plan import solve
 from disco.config.decisions import Budget, group_key
+from disco.data.frame_kinds import as_pandas, by_position, series_like
 from disco.data.labels import as_labels, as_numbers, label_of
 from disco.errors import ConfigError, DataError
 
-ByOffer = pd.DataFrame | pd.Series | Mapping[Any, float] | float
+ByOffer = Any  # a number, a number for each offer, or a frame with a column for each
 
 
 def allocate(
-    uplift: pd.DataFrame,
+    uplift: Any,
     cost: ByOffer,
     total: float,
     *,
     better: Literal["higher", "lower"] = "higher",
     min_return: float | None = None,
     max_users: Mapping[Any, int] | None = None,
-    by: pd.Series | None = None,
+    by: Any = None,
     totals: Mapping[Any, float] | None = None,
     guardrails: Mapping[str, tuple[ByOffer, float]] | None = None,
-) -> pd.Series:
+) -> Any:
     """Each user's offer, or a gap for none, for the most gain within all of the limits.
 
     `cost` is a price for each offer, or a frame like `uplift`. A guardrail is a pair: what each offer adds,
     in either form, and the most that the list may add. Frames are matched by index, which also breaks ties.
     """
-    if not isinstance(uplift, pd.DataFrame) or not uplift.columns.is_unique or uplift.columns.empty:
+    like, uplift = uplift, as_pandas(uplift, "uplift")
+    if not uplift.columns.is_unique or uplift.columns.empty:
         raise DataError("`uplift` must be a frame with a column for each offer, as `model.uplift` returns.")
     if better not in ("higher", "lower"):
         raise ConfigError(f"`better` must be 'higher' or 'lower', not {better!r}.")
@@ -76,13 +78,13 @@ def allocate(
         comparable=np.ones(costs.shape, bool),
     )
     plan = solve(limits, Exploration.of(0, np.zeros(len(offers) + 1, bool)), lambda work: work(users))
-    return pd.Series(
-        np.array([None, *uplift.columns], object)[plan.choose(users)], uplift.index, name="offer"
-    )
+    chosen = np.array([None, *uplift.columns], object)[plan.choose(users)]
+    return series_like(like, pd.Series(chosen, uplift.index, name="offer"))
 
 
 def _by_arm(name: str, given: ByOffer, uplift: pd.DataFrame) -> np.ndarray:
     """(users, arms), with zeros for the control."""
+    given = by_position(given, name, uplift.index)
     if not isinstance(given, pd.DataFrame | pd.Series | Mapping):
         given = dict.fromkeys(uplift.columns, given)
     elif isinstance(given, pd.DataFrame):
@@ -99,6 +101,7 @@ def _by_arm(name: str, given: ByOffer, uplift: pd.DataFrame) -> np.ndarray:
 
 
 def _aligned(name: str, given: Any, uplift: pd.DataFrame) -> Any:
+    given = by_position(given, name, uplift.index)
     if not isinstance(given, pd.DataFrame | pd.Series):
         raise DataError(f"`{name}` must be a Series with a value for each user, not {type(given).__name__}.")
     if given.index.equals(uplift.index):

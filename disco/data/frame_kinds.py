@@ -18,6 +18,18 @@ def as_pandas(frame: object, name: str = "frame") -> pd.DataFrame:
     return frame if isinstance(frame, pd.DataFrame) else cast(pd.DataFrame, _wrapped(frame, name).to_pandas())
 
 
+def by_position(given: Any, name: str, index: pd.Index) -> Any:
+    """Another library's frame or series as pandas, with this index. Anything else is left as it is."""
+    import narwhals.stable.v2 as nw
+
+    wrapped = nw.from_native(given, pass_through=True, allow_series=True)
+    if isinstance(given, pd.DataFrame | pd.Series) or not isinstance(wrapped, nw.DataFrame | nw.Series):
+        return given
+    if len(wrapped) != len(index):
+        raise DataError(f"`{name}` has {len(wrapped):,} rows, where {len(index):,} are needed.")
+    return wrapped.to_pandas().set_axis(index)
+
+
 def frame_like(frame: Frame, answer: pd.DataFrame) -> Frame:
     """`answer` in the library of `frame`. The others have no index, and name their columns with text."""
     if isinstance(frame, pd.DataFrame):

@@ -1,16 +1,19 @@
 """`disco.evaluate`: the night's evaluation, on a frame in memory."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
+from pydantic import ValidationError
 
 from disco.config.decisions import Budget
 from disco.data import columns
 from disco.data.frame_kinds import as_pandas
-from disco.data.labels import label_of, require_columns
+from disco.data.labels import label_of
 from disco.data.profile import Profile
+from disco.errors import ConfigError
 from disco.evaluation.evaluator import Evaluator
 from disco.interactive import holdout
 from disco.interactive.measurements import Measurements
@@ -26,7 +29,8 @@ def evaluate(
     frame: Any,
     *,
     by: str | None = None,
-    cost: Mapping[Any, float] | None = None,
+    better: Literal["higher", "lower"] = "higher",
+    cost: Any = None,
     paid_on_outcome: Sequence[Any] = (),
     **roles: Any,
 ) -> Measurements:
@@ -34,23 +38,36 @@ def evaluate(
 
     `model` may be a frame of any tool's uplifts, with a column for each offer. `roles` name the frame's
     columns as in `fit`, and a model brings its own. `by` names a column in whose segments to measure too.
+    `cost` holds a price for each offer or, beside scores, is a frame like them.
     """
     given = as_pandas(frame)
-    read = holdout.of_model if isinstance(model, DiscoModel) else holdout.of_scores
-    scorer, rows, profile, labels = read(model, given, roles)
+    prices, costs = (cost, None) if isinstance(cost, Mapping | pd.Series) else (None, cost)
+    if better not in ("higher", "lower"):
+        raise ConfigError(f"`better` must be 'higher' or 'lower', not {better!r}.")
+    if not isinstance(model, DiscoModel):
+        scorer, rows, profile, labels = holdout.of_scores(model, costs, given, roles)
+    elif costs is None:
+        scorer, rows, profile, labels = holdout.of_model(model, given, roles)
+    else:
+        raise ConfigError(
+            "With a model, `cost` holds a price for each offer. Leave it out for a learned cost."
+        )
+    profile = profile.model_copy(update={"cost": scorer.profile.cost if prices is None else None})
+    budget = _budget(prices, paid_on_outcome, profile)
     segments = None
     if by is not None:
-        require_columns(given, [by])
-        segments, rows[SEGMENT] = segments_of(given[by])
+        segments, rows[SEGMENT] = segments_of(given, by, profile)
+
     rows = rows.sort_values([columns.USER_HASH, columns.TIME], kind="stable")
     table, hashes = pa.Table.from_pandas(rows, preserve_index=False), rows[columns.USER_HASH].to_numpy()
     evaluator: Evaluator[Any] = Evaluator(
         scorer,
         None,
-        budget=_budget(cost, paid_on_outcome, profile),
+        budget=budget,
         sample=table.filter(hashes <= hashes[:SAMPLE_ROWS][-1]),
         forecast=forecasts_from_past,
         tonight=profile,
+        sign=-1 if better == "lower" else 1,
     )
     if segments:
         for assessor in evaluator.assessors.values():
@@ -63,16 +80,19 @@ def evaluate(
         labels={label_of(label): label for label in labels},
         like=frame,
         binary=profile.outcome.binary,
-        priced=cost is not None,
+        priced=budget is not None,
     )
 
 
-def _budget(
-    cost: Mapping[Any, float] | None, paid_on_outcome: Sequence[Any], profile: Profile
-) -> Budget | None:
-    if cost is None and not paid_on_outcome:
+def _budget(prices: Any, paid_on_outcome: Sequence[Any], profile: Profile) -> Budget | None:
+    if prices is None and not (paid_on_outcome or profile.cost):
         return None
-    prices = {label_of(offer): price for offer, price in (cost or {}).items()}
-    budget = Budget(total=0, cost=prices, paid_on_outcome=tuple(map(label_of, paid_on_outcome)))
-    budget.check(profile.treatment.arms, binary_outcome=profile.outcome.binary)
+    cost = {} if prices is None else {label_of(offer): price for offer, price in prices.items()}
+    try:
+        budget = Budget(total=0, cost=cost, paid_on_outcome=tuple(map(label_of, paid_on_outcome)))
+    except ValidationError as error:
+        raise ConfigError(f"`cost`: {error.errors()[0]['msg'].removeprefix('Value error, ')}.") from None
+    budget.check(
+        profile.treatment.arms, binary_outcome=profile.outcome.binary, learned_cost=bool(profile.cost)
+    )
     return budget

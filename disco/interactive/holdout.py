@@ -3,16 +3,15 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from disco.data import columns, frames
-from disco.data.frame_kinds import as_pandas
 from disco.data.labels import Label
 from disco.data.profile import Profile
+from disco.data.user_hash import user_hashes
 from disco.errors import ConfigError, DataError
 from disco.evaluation.assessment import Scorer, shared_arms
-from disco.interactive.outside_scores import OutsideScores, score_columns
+from disco.interactive.outside_scores import COST, SCORE, OutsideScores, by_offer
 from disco.model.api import DiscoModel
 
 NEEDED = ("treatment", "control", "outcome")
@@ -52,8 +51,10 @@ def of_model(model: DiscoModel, frame: pd.DataFrame, given: Mapping[str, Any]) -
     return Holdout(model, rows, profile, labels)
 
 
-def of_scores(scores: Any, frame: pd.DataFrame, given: Mapping[str, Any]) -> Holdout:
-    found = score_columns(as_pandas(scores, "model"), frame)
+def of_scores(scores: Any, costs: Any, frame: pd.DataFrame, given: Mapping[str, Any]) -> Holdout:
+    """`costs` is a frame like `scores`, or None."""
+    found = by_offer(scores, "scores", SCORE, frame)
+    found |= {} if costs is None else by_offer(costs, "cost", COST, frame)
     if missing := [role for role in NEEDED if role not in given]:
         raise ConfigError(f"With scores in place of a model, name the frame's {' and '.join(missing)}.")
     known = {"features": list(found), "categorical": (), "offers": None}
@@ -71,6 +72,7 @@ def _prepared(
     if isinstance(roles["treatment"], str):
         roles["treatment"] = [roles["treatment"]]
     rows, profile, labels = frames.prepare(frame, frames.Roles(**roles))
-    # As in the pipeline, the users with the lowest hashes must be a fair sample.
-    rows[columns.USER_HASH] = pd.util.hash_array(rows[columns.USER_HASH].to_numpy()).view(np.int64)
+    # Without ids, rows are numbered. They are hashed too, so that those with the lowest are a fair sample.
+    ids = frame[roles["user_id"]] if roles.get("user_id") else rows[columns.USER_HASH]
+    rows[columns.USER_HASH] = user_hashes(ids)
     return frames.with_typed_features(rows, profile), profile, labels

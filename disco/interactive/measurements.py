@@ -16,7 +16,10 @@ from disco.metrics import Estimate
 
 @dataclass(frozen=True, repr=False)
 class Measurements:
-    """`value` is what was measured, and `low` and `high` are the ends of its 95% interval."""
+    """`value` is what was measured, and `low` and `high` are the ends of its 95% interval.
+
+    Effects keep the outcome's sign. AUUC, the policy and the charts are gains, so higher is always better.
+    """
 
     assessment: Assessment
     by: Driver | None  # the segments that were asked for
@@ -34,7 +37,7 @@ class Measurements:
     def deciles(self) -> Any:
         """A row for each offer and tenth of its predicted uplift, the highest first."""
         rows = {
-            (self.labels[offer.label], decile): _cell(cell)
+            (self.labels[offer.label], decile): self._cell(cell)
             for offer in self.assessment.offers
             for decile, cell in enumerate(offer.deciles, start=1)
         }
@@ -78,8 +81,7 @@ class Measurements:
 
     def _effects(self) -> pd.DataFrame:
         rows = {
-            (self.labels[offer.label],): _ends(offer.effect.measured)
-            | {"predicted": offer.effect.predicted}
+            (self.labels[offer.label],): self._effect(offer.effect)
             | _ends(offer.auuc, "auuc")
             | {"normalised_auuc": offer.normalised_auuc}
             for offer in self.assessment.offers
@@ -88,20 +90,23 @@ class Measurements:
 
     def _segments(self, by: Driver) -> pd.DataFrame:
         rows = {
-            (self.labels[offer.label], segment.label): _cell(segment.offers[offer.label])
+            (self.labels[offer.label], segment.label): self._cell(segment.offers[offer.label])
             for offer in self.assessment.offers
             for segment in by.segments
         }
         return _table(rows, "offer", "segment")
 
+    def _cell(self, cell: Cell) -> dict[str, float]:
+        return self._effect(cell) | {"share": cell.share}
+
+    def _effect(self, gain: Cell) -> dict[str, float]:
+        effect = gain.times(self.assessment.sign)
+        return _ends(effect.measured) | {"predicted": effect.predicted}
+
 
 def _ends(estimate: Estimate, name: str | None = None) -> dict[str, float]:
     names = (name, f"low_{name}", f"high_{name}") if name else ("value", "low", "high")
     return dict(zip(names, (estimate.value, estimate.low, estimate.high), strict=True))
-
-
-def _cell(cell: Cell) -> dict[str, float]:
-    return _ends(cell.measured) | {"predicted": cell.predicted, "share": cell.share}
 
 
 def _table(rows: Mapping[Any, dict[str, float]], *levels: str) -> pd.DataFrame:

@@ -12,6 +12,9 @@ from disco.evaluation.records import Assessment
 
 def render(found: Assessment, tables: Mapping[str, pd.DataFrame], *, binary: bool, priced: bool) -> str:
     parts = [f"<p>Measured on {found.rows:,} rows, with 95% intervals.</p>"]
+    parts += ["<p>Lower is better, so AUUC and the charts show how far the outcome falls.</p>"] * (
+        found.sign < 0
+    )
     parts += [f"<p><b>{escape(fault)}</b></p>" for fault in found.faults]
     for title, table in tables.items():
         parts += [_heading(title), table.to_html(float_format=three_digits, border=0)]

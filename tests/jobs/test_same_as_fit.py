@@ -3,6 +3,7 @@
 import pandas as pd
 
 from disco.data import frames
+from disco.data.user_hash import user_hashes
 from tests.jobs.joins.test_timeline import TONIGHT, history
 
 
@@ -19,3 +20,10 @@ def test_exposures_are_kept_and_marked_alike(night):
     )
     assert (ours.propensity == 1).any()
     pd.testing.assert_frame_equal(ours, theirs)
+
+
+def test_ids_are_hashed_alike(spark):
+    texts = pd.Series([("Zürich-0123456789" * 6)[:length] for length in range(100)])
+    for ids in (texts, pd.Series([0, -5, 2**62, 0])):
+        keys = spark.createDataFrame(ids.to_frame("id")).selectExpr("xxhash64(cast(id AS string))")
+        assert [key for [key] in keys.collect()] == user_hashes(ids).tolist()

@@ -145,6 +145,17 @@ def plan(
     print(describe_plan(settings, total, as_of.date() if as_of else None))
 
 
+@app.command("explain")
+def explain_user(
+    config: ConfigFile, user_id: Annotated[str, typer.Argument(metavar="USER_ID", help="As in the scores.")]
+) -> None:
+    """Show why a user got their arm on the last published night."""
+    settings = _load(config)
+    from disco_pipelines.cli.explain import describe_user
+
+    print(describe_user(settings, user_id))
+
+
 @app.command()
 def rollback(config: ConfigFile) -> None:
     """Restore the previous champion."""

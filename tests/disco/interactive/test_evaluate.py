@@ -62,6 +62,22 @@ def test_costs_put_the_policy_in_money(world):
     assert np.allclose(priced["value"], free["value"], atol=1e-3)
 
 
+def test_a_cost_for_each_user_ranks_by_gain_for_cost(world):
+    scores = world.uplift[["large"]].clip(lower=0.01)
+    policy = disco.evaluate(scores, world.frame, cost=10 * scores, **ROLES).policy
+    assert np.allclose(policy["predicted"], policy.index / 10, rtol=0.05)
+
+
+def test_where_lower_is_better_effects_keep_their_sign_and_gains_turn(world):
+    churn = world.frame.assign(outcome=1 - world.frame["outcome"])
+    lower = disco.evaluate(-world.uplift, churn, better="lower", **ROLES)
+    higher = disco.evaluate(world.uplift, world.frame, **ROLES)
+    assert np.allclose(
+        lower.effects[["value", "auuc"]], higher.effects[["value", "auuc"]] * [-1, 1], atol=2e-3
+    )
+    assert np.allclose(lower.policy["value"], higher.policy["value"], atol=5e-3)
+
+
 def test_a_saved_model_remembers_its_propensity_column(tmp_path):
     random = np.random.default_rng(0)
     x = random.normal(size=12_000)
@@ -97,7 +113,7 @@ def test_polars_is_answered_in_kind_and_a_notebook_gets_charts(model, world):
     ("change", "roles", "message"),
     [
         (lambda scores: scores, {}, "name the frame's treatment and control and outcome"),
-        (lambda scores: scores[:5], ROLES, "have 5 rows"),
+        (lambda scores: scores[:5], ROLES, "has 5 rows"),
         (lambda scores: scores[::-1], ROLES, "different indexes"),
         (lambda scores: scores.add_prefix("tau_"), ROLES, "Name each by its offer"),
         (lambda scores: scores.mask(scores > 0.2), ROLES, "missing or infinite"),
@@ -105,6 +121,7 @@ def test_polars_is_answered_in_kind_and_a_notebook_gets_charts(model, world):
         (lambda scores: scores, ROLES | {"random": False}, "cannot adjust for targeting"),
         (lambda scores: scores, ROLES | {"costs": {}}, "no argument 'costs'"),
         (lambda scores: scores, ROLES | {"cost": {"large": 1}}, "no cost for"),
+        (lambda scores: scores, ROLES | {"by": "outcome"}, "known before the offer"),
         (lambda scores: scores, ROLES | {"by": "town"}, "lacks the column 'town'"),
     ],
 )
