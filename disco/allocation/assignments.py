@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from typing import Self
 
@@ -36,7 +36,7 @@ class Assigner:
     suffixes: Mapping[str, str]  # of the columns of `scores`, for each arm that has them
     doses: Mapping[str, np.ndarray]  # by column, for each arm on offer
     prefix: str  # of the scores that spend the budget
-    cost_factor: float = 1  # corrects the learned costs
+    cost_factors: Mapping[str, float] = field(default_factory=dict)  # by offer: they correct learned costs
 
     @classmethod
     def of(
@@ -94,13 +94,14 @@ class Assigner:
             return np.asarray(self._by_arm(scores, self.prefix + stem, control) - control)
 
         outcomes = self._by_arm(scores, f"{self.prefix}outcome", 1)
+        factors = [self.cost_factors.get(arm, 1) for arm in self.price_list.arms]
         guardrails = [*map(added, published_sides(None, self.limits.guardrails))]
         return Candidates(
             user_hash=hash_ids(scores["user_id"].to_numpy()),
             free=~np.any([*self._not_free(scores).values()], axis=0),
             group=self.groups(scores),
             gains=self.config.exposures.sign * self._by_arm(scores, f"{self.prefix}uplift", 0) + 0.0,
-            costs=self.price_list.costs(outcomes, self.cost_factor * added("cost")),
+            costs=self.price_list.costs(outcomes, added("cost") * factors),
             guardrails=np.stack(guardrails, axis=2) if guardrails else np.empty((*outcomes.shape, 0)),
             comparable=(self._by_arm(scores, "comparable", 1) == 1) & ~self.exploration.new,
         )

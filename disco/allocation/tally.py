@@ -72,7 +72,7 @@ class Tally:
                 for kind, name, amount, used, price in each_limit
             ),
             min_return=limits.min_return,
-            cost_factor=assigner.cost_factor,
+            cost_factors=dict(assigner.cost_factors),
         )
 
     def _given(self, rows: np.ndarray) -> Given:

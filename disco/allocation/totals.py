@@ -52,7 +52,7 @@ class Allocation(Given):
     limits: tuple[Limit, ...] = ()  # the total first
     min_return: float | None = None
     short_of_return: int = 0  # users who got nothing only because of `min_return`
-    cost_factor: float = 1  # by which learned costs were multiplied
+    cost_factors: dict[str, float] = Field(default_factory=dict)  # by which learned costs were multiplied
     measured: Measured | None = None
 
     @property

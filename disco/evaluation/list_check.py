@@ -18,13 +18,14 @@ from disco.data import columns
 from disco.data.labels import as_numbers
 from disco.evaluation.assessment import Assessor, Sums
 from disco.evaluation.evaluator import Evaluator, Scores
-from disco.evaluation.tally import Gains, Rows
+from disco.evaluation.tally import Gains, Rows, Tally
 from disco.metrics.estimate import Estimate
 
 GAIN = ""  # beside the side outcomes' names, which are never empty
 USUAL_BIAS = 0.02  # of the expected bill, beyond the training rows' own noise
 TRAINING_NOISE = 0.5  # of the holdout's, which has a quarter as many rows
 CHANCE = 2  # standard errors; a larger gap is believed, whatever is usual
+LEAST_FACTOR = 0.5  # costs that seem to vanish are likelier missing from the log
 
 
 @dataclass(frozen=True)
@@ -80,20 +81,21 @@ class ListCheck:
         return pa.table(scores | group | {"user_id": table[columns.USER_HASH]})
 
 
-def cost_factor(sums: Sums, cost: str) -> float | None:
-    """By which the list's learned costs should be multiplied: the measured ratio, less its likely noise."""
-    found = _gains(sums, cost)
+def cost_factors(sums: Sums, cost: str) -> dict[str, float] | None:
+    """By which to multiply the learned costs that vary: their measured ratio, less its likely noise."""
+    varying = {offer: tally for offer, tally in sums.get(cost, {}).items() if not _is_exact(tally)}
+    found = _gains(varying)
     ratio = found.estimate(_ratio(found)) if found else Estimate()
     if not ratio.known:
         return None
     noise, gap = max(ratio.error**2, 1e-12), ratio.value - 1
     prior = max(USUAL_BIAS**2 + TRAINING_NOISE**2 * noise, gap**2 - CHANCE**2 * noise)
-    return max(1 + gap * prior / (prior + noise), 0.1)
+    return dict.fromkeys(varying, max(1 + gap * prior / (prior + noise), LEAST_FACTOR))
 
 
 def measured(sums: Sums, allocation: Allocation, cost: str | None) -> Measured | None:
     """Each expected total, plus what the model missed for a held-out offer times the list's offers."""
-    if not (gains := _gains(sums, GAIN)):
+    if not (gains := _gains(sums.get(GAIN, {}))):
         return None
 
     def corrected(found: Gains, expected: float) -> np.ndarray:
@@ -102,8 +104,11 @@ def measured(sums: Sums, allocation: Allocation, cost: str | None) -> Measured |
         return np.asarray(expected + missed * allocation.offers)
 
     gain, spend, bill = corrected(gains, allocation.gain), np.array(allocation.spend), Estimate()
-    if cost and (costs := _gains(sums, cost)):
-        spend = allocation.spend / allocation.cost_factor * _ratio(costs)
+    if cost and (costs := _gains(sums[cost])):
+        factors = allocation.cost_factors
+        spend = sum(given.spend / factors.get(arm, 1) for arm, given in allocation.arms.items()) * _ratio(
+            costs
+        )
         bill = costs.estimate(spend)
     return Measured(
         gain=gains.estimate(gain),
@@ -112,16 +117,22 @@ def measured(sums: Sums, allocation: Allocation, cost: str | None) -> Measured |
         guardrails={
             limit.name: found.estimate(corrected(found, limit.used))
             for limit in allocation.limits
-            if limit.kind == "guardrails" and (found := _gains(sums, limit.name))
+            if limit.kind == "guardrails" and (found := _gains(sums[limit.name]))
         },
     )
 
 
-def _gains(sums: Sums, name: str) -> Gains | None:
+def _gains(tallies: Mapping[str, Tally]) -> Gains | None:
     """Of all offers together. None if no held-out user would get one."""
-    offers = [tally.measure(robust=True) for tally in sums.get(name, {}).values()]
+    offers = [tally.measure(robust=True) for tally in tallies.values()]
     size = np.nansum([each.size for each in offers], axis=0)
     return Gains.of_all(offers, size) if offers and size[0, 0] > 0 else None
+
+
+def _is_exact(tally: Tally) -> bool:
+    """Whether each held-out offer cost just what was expected, as one with a fixed price does."""
+    found = _gains({"": tally})
+    return bool(found and found.seen[0, 1] and np.allclose(_ratio(found), 1, atol=1e-4))
 
 
 @np.errstate(divide="ignore", invalid="ignore")

@@ -56,23 +56,23 @@ class _Side:
                 self.link = "identity"
         self.fixed, self.per_outcome = self._base(profile.outcome.binary)
         self.base = self.fixed[now.arm] + self.per_outcome[now.arm] * now.outcome
+        # A fixed price, or a plain percentage of the outcome, leaves nothing to explain.
+        error, size = self._by_arm((self.values - self.base).abs()), self._by_arm(self.values.abs())
+        self.varies = (error > SIDE.exact * size) & (size > 0)
+        self.weight = now.weight * self.varies[now.arm]
 
     def fit(self, candidates: Candidates) -> list[tuple[Tensor, Fit]]:
         """A function that all arms share, then one that the offers share, then each offer's own."""
         eye = torch.eye(len(self.arms))
-        active = ((self.fixed != 0) | (self.per_outcome != 0)).cpu()
+        active = self.varies.cpu()
         offers = active & (eye[0] == 0)
         sets = [active, *([offers] if active[0] else []), *(eye[offers] > 0 if offers.sum() > 1 else [])]
         pieces: list[tuple[Tensor, Fit]] = []
         constants, of_time = self._constants(torch.zeros_like(self.values))
         linked = constants[self.now.arm] + of_time
-        for members in sets:
+        for members in filter(torch.any, sets):
             kept = members.to(self.now.arm.device)[self.now.arm]
-            rows = _Rows(
-                self.link, *(each[kept] for each in (self.values, self.base, self.now.weight, linked))
-            )
-            if rows.exact:
-                continue
+            rows = _Rows(self.link, *(each[kept] for each in (self.values, self.base, self.weight, linked)))
             like, sample, ones = (
                 pieces[0][1] if pieces else Fit(),
                 self.sample.where(kept),
@@ -84,7 +84,7 @@ class _Side:
             pieces.append((members.float(), fit if fit.size > WIDE.min_effect_size else Fit()))
             linked[kept] += pieces[-1][1](sample, ones)
         more, _ = self._constants(linked)
-        return [*pieces, ((constants + more).cpu(), Fit(constant=1))]
+        return [*pieces, ((constants + more).cpu() * active, Fit(constant=1))]
 
     def _base(self, binary: bool) -> tuple[Tensor, Tensor]:
         """Each arm's line of the side on the outcome, where that explains much. Other lines are flat."""
@@ -104,7 +104,7 @@ class _Side:
     def _constants(self, linked: Tensor) -> tuple[Tensor, Tensor]:
         """Each arm's constant, and each row's for its lineup, which keeps time from passing for an effect."""
         rows, arm, lineup = (
-            _Rows(self.link, self.values, self.base, self.now.weight, linked),
+            _Rows(self.link, self.values, self.base, self.weight, linked),
             self.now.arm,
             self.now.lineup,
         )
@@ -135,9 +135,3 @@ class _Rows:
         mean = unlink(self.link, self.offset + fitted)
         curvature = self.base.clamp_min(0) * link_derivative(self.link, mean)
         return self.weight * (self.values - self.base * mean), self.weight * curvature
-
-    @property
-    def exact(self) -> bool:
-        """Whether nothing is left to explain, as with a fixed price or a plain percentage."""
-        gradient, _ = self.derivatives(torch.zeros_like(self.offset))
-        return total(gradient.abs()) <= SIDE.exact * total(self.weight * self.values.abs())

@@ -1,6 +1,6 @@
 """Spends the budget over the whole population, on Ray Data."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import date
 from functools import partial
@@ -31,14 +31,16 @@ def allocate(
     explore_only: bool = False,
     personal: bool = False,
     check: Check | None = None,
-    cost_factor: float = 1,
+    cost_factors: Mapping[str, float] | None = None,
 ) -> Allocation:
     """Writes `assignments` to the new folder `target`, if any. `treatment` is that of the model that scored.
 
-    `cost_factor` stands unless `check` measures another.
+    `cost_factors` stand unless `check` measures others.
     """
     present = pq.read_schema(batches.parquet_files(scores)[0]).names
-    opening = replace(Assigner.of(treatment, config, as_of, present, personal), cost_factor=cost_factor)
+    opening = replace(
+        Assigner.of(treatment, config, as_of, present, personal), cost_factors=cost_factors or {}
+    )
     columns = list({*opening.columns(present), *CARRIED})
 
     def solved(assigner: Assigner) -> Plan:

@@ -28,12 +28,12 @@ def spend_budget(
         explore_only=on_hold,
         personal=personal,
         check=list_check(exposures, night.load_model(model), config, tonight) if tonight else None,
-        cost_factor=_last_cost_factor(night, model),
+        cost_factors=_last_cost_factors(night, model),
     )
 
 
-def _last_cost_factor(night: Night, model: Version) -> float:
-    """For a night that cannot measure one."""
+def _last_cost_factors(night: Night, model: Version) -> dict[str, float]:
+    """For a night that cannot measure any."""
     last = next(publishing.published_before(night.output, night.as_of), None)
     same = last and last.model_version == model.number and night.config.exposures.cost
-    return last.cost_factor if last and same else 1
+    return last.cost_factors if last and same else {}

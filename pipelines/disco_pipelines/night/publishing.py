@@ -48,7 +48,7 @@ class Manifest(BaseModel):
     targeting: str | None = None  # what the figures rest on, if rules chose offers in the logs
     budget: dict[str, float] | None
     personal: bool = False  # the budget was spent by the personal scores
-    cost_factor: float = 1  # by which held-out users corrected the learned costs
+    cost_factors: dict[str, float] = {}  # by which held-out users corrected the learned costs
     limits: tuple[Limit, ...] = ()
     measured: Measured | None = None  # the list's totals, by the holdout
     better: Literal["higher", "lower"] = "higher"

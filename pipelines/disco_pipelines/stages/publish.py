@@ -14,7 +14,7 @@ from disco_pipelines.night.workspace import digest
 from disco_pipelines.report.wording import hold_ends, targeting, wrong_direction
 
 ON_HOLD = 4  # the exit code
-FROM_ALLOCATION = ("personal", "cost_factor", "limits", "measured")
+FROM_ALLOCATION = ("personal", "cost_factors", "limits", "measured")
 
 
 class PublishedWithErrors(DiscoError):
