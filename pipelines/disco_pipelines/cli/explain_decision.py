@@ -54,7 +54,7 @@ class Decision:
         given: Mapping[str, Any],
     ) -> Self:
         assigner = Assigner.of(treatment, config, manifest.as_of, scores.column_names, manifest.personal)
-        user = replace(assigner, cost_factor=manifest.cost_factor).candidates(scores)
+        user = replace(assigner, cost_factors=manifest.cost_factors).candidates(scores)
         limits, names = assigner.limits, list(assigner.price_list.arms)
         keys = [config_key(limits.kinds[at], limits.names[at]) for at in limits.places(user.group)[0]]
         prices = {limit.key: limit.price for limit in manifest.limits}
