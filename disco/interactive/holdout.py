@@ -1,5 +1,6 @@
 """A user's frame as the prepared holdout that evaluation reads, for a model or for another tool's scores."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -40,8 +41,15 @@ def of_model(model: DiscoModel, frame: pd.DataFrame, given: Mapping[str, Any]) -
         "offers": dict(zip(treatment.arms[1:], doses, strict=True)) if doses else None,
         "outcome": trained.outcome.name,
         "window": trained.window,
+        "random": treatment.assignment != "targeted",
     }
-    rows, profile, labels = _prepared(frame, known | dict(model.design), given)
+    if not (model.design or given.keys() - NEEDED):
+        warnings.warn(
+            "This model does not record how its arms were given. Name any `user_id`, `time`, `propensity` "
+            "or `random` column that the frame has, or pass `propensity=None` if there is none.",
+            stacklevel=3,
+        )
+    rows, profile, labels = _prepared(frame, known | dict(model.design or ()), given)
     shared = shared_arms(trained, profile)
     if shared[:1] != treatment.arms[:1] or len(shared) < 2:
         raise DataError(

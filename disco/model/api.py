@@ -313,11 +313,14 @@ class DiscoModel:
         return self._description.labels
 
     @property
-    def design(self) -> storage.Design:
-        """The columns that said who got each arm, when, and with what chance."""
-        timeline, targeted = self.profile.timeline, self.profile.treatment.assignment == "targeted"
-        named = timeline.model_dump(exclude={"window"}, exclude_none=True) if timeline else {}
-        return self._description.design or storage.Design(**{"random": not targeted} | named)
+    def design(self) -> storage.Design | None:
+        """The columns that said who got each arm, when, and with what chance, if the model records them."""
+        if self._description.design or not (timeline := self.profile.timeline):
+            return self._description.design
+        random = timeline.random or self.profile.treatment.assignment != "targeted"
+        return storage.Design(
+            user_id=timeline.user_id, time=timeline.time, propensity=timeline.propensity, random=random
+        )
 
     @property
     def features(self) -> tuple[str, ...]:

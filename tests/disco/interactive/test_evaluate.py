@@ -1,5 +1,7 @@
 """`disco.evaluate` against known effects. `tests/pipelines` holds it to a night's own figures."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -35,7 +37,6 @@ def test_effects_and_segments_are_measured_rightly(model, world):
     assert len(found.segments) == len(by_city) == 4 * worlds.CITIES
     assert near(found.segments, by_city[found.segments.index])
     assert found.deciles.loc["large", "share"].sum() == pytest.approx(1)
-    assert found.policy["low_advantage"].max() > 0
 
 
 def test_any_number_is_cut_into_quartiles_and_its_gaps(model, world):
@@ -58,6 +59,7 @@ def test_costs_put_the_policy_in_money(world):
     free, priced = (
         disco.evaluate(world.uplift, world.frame, cost=each, **ROLES).policy for each in (None, cost)
     )
+    assert free["low_advantage"].max() > 0
     assert np.allclose(priced.index, 3 * free.index)
     assert np.allclose(priced["value"], free["value"], atol=1e-3)
 
@@ -88,6 +90,11 @@ def test_a_saved_model_remembers_its_propensity_column(tmp_path):
     DiscoModel(max_steps=5).fit(frame[:2_000], ["x"], "t", 0, "y", propensity="p").save(tmp_path)
     effects = disco.evaluate(DiscoModel.load(tmp_path), frame[2_000:]).effects
     assert effects.loc[1, "value"] == pytest.approx(1, abs=0.15)
+
+    stored = json.loads((tmp_path / "model.json").read_text())
+    (tmp_path / "model.json").write_text(json.dumps(stored | {"design": None}))  # as the pipeline saves it
+    with pytest.warns(UserWarning, match="does not record"):
+        disco.evaluate(DiscoModel.load(tmp_path), frame)
 
 
 def test_a_ramp_up_in_the_frame_invents_no_effect():
