@@ -204,3 +204,11 @@ def test_frames_are_matched_by_index_and_a_lower_outcome_can_be_better():
 def test_frames_that_do_not_fit_are_refused(settings, error, message):
     with pytest.raises(error, match=message):
         allocate(pd.DataFrame({"small": [0.1, 0.2]}), **({"cost": 1, "total": 1} | settings))
+
+
+def test_a_misspelt_group_is_refused_but_one_may_be_absent():
+    budget = config_with(total=1, cost={"small": 1}, by="city", totals={"Lyon": 1, "Marseille": 1}).budget
+    budget.check_groups(["LYON ", "Oslo"])
+    for labels in (["Lyon", "Marseilles"], ["Oslo"]):
+        with pytest.raises(ConfigError, match=f"Marseille.*{labels[-1]}"):
+            budget.check_groups(labels)

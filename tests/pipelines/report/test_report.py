@@ -15,6 +15,7 @@ from disco.evaluation.holds import Hold
 from disco.evaluation.promotion import decide
 from disco.model.findings import Findings
 from disco_pipelines.report.page import Report
+from disco_pipelines.report.wording import wrong_direction
 from tests.disco.evaluation.test_ledger import entry
 from tests.disco.evaluation.world import (
     PROFILE,
@@ -272,3 +273,21 @@ def test_in_a_browser_the_page_is_whole_loads_nothing_and_keeps_labels_as_text(t
         for width in (1280, 390):
             page.set_viewport_size({"width": width, "height": 800})
             assert page.evaluate("document.documentElement.scrollWidth") == width
+
+
+def test_the_report_speaks_money_and_names_the_limits_that_bind():
+    config = config_with(
+        total=10**6, cost=BUDGET["cost"], max_users={"large": 100}, min_return=0.03, explore=0
+    )
+    allocation = allocated(scores_of(truth(people(np.random.default_rng(0), 5_000))), config)[1]
+    text = words(page_for(evaluated(experiment(0), budget=config.budget), config, allocation=allocation))
+    assert f"Cost of one more retained<td>{allocation.spend / allocation.gain:.1f}" in text
+    assert "The last unit of money bought<td>0.0300" in text
+    assert "other limits bind: max_users.large, min_return" in text
+
+
+def test_offers_that_all_lower_the_outcome_bring_up_the_key_unless_it_is_set():
+    exposures, lowered = config_with().exposures, world(lambda need: (-0.1, -0.2)).challenger
+    assert 'better = "lower"' in wrong_direction(lowered, exposures)[0]
+    assert wrong_direction(lowered, exposures.model_copy(update={"better": "higher"})) == ()
+    assert wrong_direction(world(lambda need: (-0.1, 0.1)).challenger, exposures) == ()
