@@ -71,7 +71,9 @@ class Assigner:
             config=config,
             price_list=price_list,
             limits=Limits.of(budget, price_list.arms),
-            exploration=Exploration.of(budget.explore, new, salt),
+            exploration=Exploration(
+                budget.explore, new, np.where(price_list.learned, np.nan, price_list.prices), salt
+            ),
             suffixes=scored,
             doses=dict(zip(treatment.columns, given, strict=False)),
             prefix="personal_" if personal else "",
@@ -122,7 +124,7 @@ class Assigner:
         return pa.table(
             {name: scores[name] for name in CARRIED}
             | {"arm": pa.array(self.price_list.arms).take(arm)}
-            | {"propensity": plan.exploration.propensity(draws, chosen)}
+            | {"propensity": plan.exploration.propensity(draws, chosen, users.group)}
             | {"expected_gain": users.gains[given], "expected_cost": users.costs[given]}
             | dict(zip(self.guardrail_columns, users.guardrails[given].T, strict=True))
             | {"expected_baseline": baseline, "explored": explored, "eligible": _marked(scores, "eligible")}

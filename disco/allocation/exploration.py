@@ -21,7 +21,10 @@ from disco.allocation.limits import Limits
 # The control costs nothing, and the money that it saves goes to the next users in line.
 HOLD_BACK = 0.1
 UNLISTED_SPEND = 0.5  # times `explore`: the share of each limit for random offers to unlisted users
-DRAWN_SEATS = 0.5  # the most of an offer's `max_users` that draws would take if every user were listed
+DRAWN_SHARE = 0.5  # the most of a cap or a guardrail that an offer's draws would take if all were listed
+# In offers. A group with a smaller total is not randomised: a dear draw would push its user off the list, and
+# so be rarer than its propensity says.
+SMALL_GROUP = 30
 
 
 class Draws(NamedTuple):
@@ -42,43 +45,49 @@ class Draws(NamedTuple):
 
 @dataclass(frozen=True)
 class Exploration:
-    share: float  # `explore`, doubled while there is a new offer
+    share: float  # `explore`
     new: np.ndarray  # the offers that are not measured yet. Together they get as many draws as the rest
-    salt: int  # a new one draws other users
-    # `within` sets these.
-    chances: np.ndarray  # of each arm, for a user who gets a random one
-    listed: float = 0
-    unlisted: np.ndarray = field(default_factory=lambda: np.zeros(1))  # for each group; at most `listed`
-    hold_back: float = 0
+    prices: np.ndarray  # NaN where the cost is learned
+    salt: int = 0  # a new one draws other users
+    # `within` sets these. The three rates are by group.
+    chances: np.ndarray = field(default_factory=lambda: np.ones(1))  # of each arm, for a user who is drawn
+    listed: np.ndarray = field(default_factory=lambda: np.zeros(1))
+    unlisted: np.ndarray = field(default_factory=lambda: np.zeros(1))  # at most `listed`
+    hold_back: np.ndarray = field(default_factory=lambda: np.zeros(1))
 
     @classmethod
-    def of(cls, explore: float, new: np.ndarray, salt: int = 0) -> Self:
-        return cls(explore, new, salt, chances=np.eye(len(new))[0])
+    def none(cls, arms: int) -> Self:
+        return cls(0, np.zeros(arms, bool), np.zeros(arms))
 
     def within(self, limits: Limits, by_arm: np.ndarray, users: int, *, explore_only: bool) -> Self:
         """With rates that keep to their share of each limit. `by_arm` is the usage of all free `users`."""
-        price = by_arm[:, 0] / max(users, 1)
-        seats = np.full(len(price), np.inf)
-        seats[[*limits.capped]] = limits.amounts[limits.shared - len(limits.capped) : limits.shared]
-        explorable = (price.round(9) <= limits.amounts[0]) & (seats > 0)  # others have no true probability
-        if not self.share or explorable.sum() < 2:
-            return replace(self, unlisted=np.zeros(limits.groups))
-        new, weights, share = self.new & explorable, 1.0 * explorable, self.share
+        price = np.where(np.isnan(self.prices), (by_arm[:, 0] / max(users, 1)).round(9), self.prices)
+        others, room = by_arm[:, 1 : limits.shared], limits.amounts.clip(min=0)
+        # The most that each arm's draws may be of all users. A draw that cannot be given has no probability.
+        most = np.divide(
+            DRAWN_SHARE * room[1 : limits.shared], others, out=np.ones(others.shape), where=others > 0
+        )
+        most = most.min(axis=1, initial=1).round(12) * (price <= room[0])
+        never = np.zeros(limits.groups)
+        if not self.share or np.count_nonzero(most) < 2:
+            return replace(self, chances=np.eye(len(price))[0], listed=never, unlisted=never, hold_back=never)
+        new, weights, share = self.new & (most > 0), 1.0 * (most > 0), self.share
         if new.any():
             weights[new] = max(1, weights[~new].sum() / new.sum())
             share = min(2 * share, 1)
         chances = weights / weights.sum()
         # Fewer draws where a random arm costs more than the cheapest offer, so that they keep to their share.
         odds = share * (min(1, price[price > 0].min() / (chances @ price)) if chances @ price else 1)
-        rate = round(odds / (odds + 1 - share), 12)  # rounding in the sums must not reach the propensities
-        chances = np.minimum(chances, DRAWN_SEATS * seats / max(rate * users, 1e-9))
+        rate = odds / (odds + 1 - share)
+        chances = np.minimum(chances, most / rate)
         chances[0] += 1 - chances.sum()
         # With nobody listed, the unlisted users get all of exploration's share.
-        allowance = share * (1 if explore_only else UNLISTED_SPEND) * limits.amounts.clip(min=0)
-        drawn = rate * chances @ by_arm
+        allowance, drawn = share * (1 if explore_only else UNLISTED_SPEND) * room, rate * chances @ by_arm
         kept = np.divide(allowance, drawn, out=np.ones(len(drawn)), where=drawn > allowance)
-        unlisted = np.full(limits.groups, rate)
-        drawing = replace(self, chances=chances, listed=rate, unlisted=unlisted, hold_back=HOLD_BACK)
+        large = room[limits.shared :] >= SMALL_GROUP * price[chances > 0].max()
+        drawing = replace(
+            self, chances=chances, listed=rate * large, unlisted=rate * large, hold_back=HOLD_BACK * large
+        )
         return drawing.thinned(limits, kept)
 
     def thinned(self, limits: Limits, kept: np.ndarray) -> Self:
@@ -90,14 +99,12 @@ class Exploration:
     @property
     def following(self) -> float:
         """The share of listed users who get the policy's offer without a draw."""
-        return (1 - self.listed) * (1 - self.hold_back)
+        return float((1 - self.listed.max()) * (1 - self.hold_back.max()))
 
     def expected(self, usage: np.ndarray, group: np.ndarray) -> np.ndarray:
         """What listing a user for each arm adds to their `usage` (users, arms, places), on average."""
-        more_draws = (self.listed - self.unlisted[group])[:, None] * np.einsum(
-            "a,uap->up", self.chances, usage
-        )
-        expected = self.following * usage
+        more_draws = (self.listed - self.unlisted)[group, None] * np.einsum("a,uap->up", self.chances, usage)
+        expected = ((1 - self.listed) * (1 - self.hold_back))[group, None, None] * usage
         expected[:, 1:] += more_draws[:, None]
         return np.asarray(expected)
 
@@ -108,15 +115,15 @@ class Exploration:
         possible = np.flatnonzero(self.chances)
         return Draws(
             arm=possible[np.searchsorted(self.chances[possible].cumsum()[:-1], which, side="right")],
-            if_listed=free & (explore < self.listed),
+            if_listed=free & (explore < self.listed[group]),
             if_unlisted=free & (explore < self.unlisted[group]),
-            held_back=free & (hold < self.hold_back),
+            held_back=free & (hold < self.hold_back[group]),
         )
 
-    def propensity(self, draws: Draws, chosen: np.ndarray) -> np.ndarray:
+    def propensity(self, draws: Draws, chosen: np.ndarray, group: np.ndarray) -> np.ndarray:
         arm = draws.given(chosen)
-        by_policy = np.where(arm == chosen, 1 - self.hold_back, self.hold_back * (arm == 0))
-        listed = self.listed * self.chances[arm] + (1 - self.listed) * by_policy
+        by_policy = np.where(arm == chosen, 1 - self.hold_back[group], self.hold_back[group] * (arm == 0))
+        listed = self.listed[group] * self.chances[arm] + (1 - self.listed[group]) * by_policy
         return np.where(chosen > 0, listed, np.where(draws.if_unlisted, self.chances[arm], 1.0))
 
 

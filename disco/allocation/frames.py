@@ -77,7 +77,7 @@ def allocate(
         guardrails=np.stack(effects, axis=2) if effects else np.empty((*costs.shape, 0)),
         comparable=np.ones(costs.shape, bool),
     )
-    plan = solve(limits, Exploration.of(0, np.zeros(len(offers) + 1, bool)), lambda work: work(users))
+    plan = solve(limits, Exploration.none(len(offers) + 1), lambda work: work(users))
     chosen = np.array([None, *uplift.columns], object)[plan.choose(users)]
     return series_like(like, pd.Series(chosen, uplift.index, name="offer"))
 

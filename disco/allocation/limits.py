@@ -24,6 +24,9 @@ class Candidates:
     guardrails: np.ndarray  # (users, arms, guardrails): what each arm adds
     comparable: np.ndarray  # false for an offer that the user may get only by exploration
 
+    def net_gains(self, min_return: float | None) -> np.ndarray:
+        return np.asarray(self.gains - (min_return or 0) * self.costs)
+
 
 @dataclass(frozen=True)
 class Limits:

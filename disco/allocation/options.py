@@ -49,6 +49,10 @@ class Options:
     def used(self, arms: np.ndarray, limits: Limits) -> np.ndarray:
         return limits.add_up(self.charged[np.arange(len(self)), arms] * self.weight[:, None], self.group)
 
+    def takes(self, arms: np.ndarray) -> np.ndarray:
+        """(users, places): whether these arms take up any of each limit."""
+        return np.asarray(self.charged[np.arange(len(self)), arms] > 0)
+
     def distance(self, prices: np.ndarray) -> np.ndarray:
         """From the edge: by about what share the prices must move for each user to choose another arm."""
         surplus = self.surplus(prices)

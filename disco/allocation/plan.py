@@ -23,13 +23,12 @@ from disco.allocation.prices import find_prices
 from disco.allocation.rounding import whole_users
 from disco.errors import ConfigError, DiscoError
 
-SAMPLE_CELLS, GROUP_USERS = (
-    300_000,
-    200,
-)  # that a pass brings back: users times arms, and the fewest of a group
+SAMPLE_CELLS = 300_000  # users times arms, that a pass brings back
+GROUP_SAMPLE = 200  # users of each group, at least
 PASSES = 8
 GAIN_BITS = 12  # gains within 0.025% are tied, so that rounding in the scores decides nothing
 TIE_BREAK = 1e-4  # of a gain
+NO_GAIN = 1e-12  # what an offer that gains nothing counts as losing, so that its ties can be broken too
 SUM_BITS = 44
 
 Sums = TypeVar("Sums")
@@ -86,7 +85,7 @@ class Plan:
         usage, draws, limits = self._usage(users), self.draw(users), self.limits
         user, arms = np.arange(len(usage))[:, None], np.arange(usage.shape[1])
         charged = usage[user, draws.given(arms, user)]
-        value = users.gains - (limits.min_return or 0) * users.costs
+        value = users.net_gains(limits.min_return)
         # An offer that gains nothing may still be worth the room that it makes under a guardrail.
         worthwhile = (value > 0) | (limits.min_return is None) & (users.guardrails < 0).any(axis=2)
         affordable = users.costs <= np.minimum(
@@ -104,15 +103,23 @@ class Plan:
             weight=np.ones(len(usage)),
         )
 
-    def survey(self, users: Candidates, reach: np.ndarray) -> Survey:
+    def survey(self, users: Candidates, reach: np.ndarray, scarce: np.ndarray) -> Survey:
         options, draws = self.options(users), self.draw(users)
         drawn = options.plain[np.arange(len(options)), draws.arm * draws.if_unlisted]
         options = options.take(np.flatnonzero(np.isfinite(options.value[:, 1:]).any(axis=1)))
+        arms = options.best(self.prices)
+        wanted = (options.takes(arms) & scarce[self.limits.places(options.group)]).any(axis=1)
         return Survey(
             drawn=self.limits.add_up(drawn, users.group),
-            listed=options.used(options.best(self.prices), self.limits),
-            near_edge=[options.near_edge(options.distance(self.prices), reach)],
+            listed=options.used(arms, self.limits),
+            near_edge=[options.near_edge(options.distance(self.prices) * ~wanted, reach)],
         )
+
+    def surplus(self, users: Candidates) -> np.ndarray:
+        """The gain beyond `min_return` of what the unlisted users get, and of what the listed ones get."""
+        chosen = self.choose(users)
+        given = np.arange(len(chosen)), self.draw(users).given(chosen)
+        return np.bincount(chosen > 0, users.net_gains(self.limits.min_return)[given], 2)
 
     def _usage(self, users: Candidates) -> np.ndarray:
         return np.asarray(np.ceil(self.limits.usage(users) / self.units) * self.units)
@@ -124,24 +131,42 @@ def solve(limits: Limits, exploration: Exploration, scan: Scan, *, explore_only:
         raise DiscoError(f"The scores of {census.broken:,} users are not finite, so nothing was allocated.")
     exploration = exploration.within(limits, census.by_arm, census.free.sum(), explore_only=explore_only)
     units = np.ldexp(1.0, np.frexp(census.size)[1] - SUM_BITS)
-    plan = Plan(limits, exploration, units, np.zeros(len(limits.amounts)), lists=not explore_only)
-    sizes = sample_sizes(census.free, SAMPLE_CELLS // len(census.by_arm), GROUP_USERS)
+    while True:
+        opening = Plan(limits, exploration, units, np.zeros(len(limits.amounts)), lists=not explore_only)
+        plan = _settle(opening, census, scan)
+        if not (limits.min_return and plan.lists and plan.exploration.listed.any()):
+            return plan
+        # The list as a whole must meet `min_return`, so draws may lose only what the policy has to spare.
+        of_unlisted, of_listed = scan(plan.surplus)
+        if of_unlisted + of_listed >= 0:
+            return plan
+        kept = np.full(len(limits.amounts), of_listed / -of_unlisted / 2 if of_listed > 0 else 0)
+        exploration = plan.exploration.thinned(limits, kept)
+        if of_listed < 0:  # too thin a margin for any draw
+            exploration = replace(exploration, listed=exploration.unlisted, hold_back=exploration.unlisted)
+
+
+def _settle(plan: Plan, census: Census, scan: Scan) -> Plan:
+    limits, sizes = plan.limits, sample_sizes(census.free, SAMPLE_CELLS // len(census.by_arm), GROUP_SAMPLE)
     # With no prices, every user is at a distance of 1.
     reach = np.where(census.free > sizes, sizes / census.free.clip(min=1), FARTHEST)
-
+    scarce = np.zeros(len(limits.amounts), bool)
     for passes_left in reversed(range(PASSES)):
-        plan, found = _survey(plan, reach, scan)
+        plan, found = _survey(plan, reach, scarce, scan)
         users, left = Options.joined(found.near_edge), limits.amounts - found.drawn - found.listed
-        arms = users.best(plan.prices)
+        arms, alone = users.best(plan.prices), replace(users, weight=np.ones(len(users)))
+        room = left + alone.used(arms, limits)
         prices = find_prices(users, limits, left + users.used(arms, limits), plan.prices)
+        new_arms, unsampled_overrun = users.best(prices), (room < 0) & (limits.amounts >= 0)
         # Those who stand for others show that users outside the sample would change too.
-        if not passes_left or (users.weight[users.best(prices) != arms] == 1).all():
+        if not passes_left or not (unsampled_overrun.any() or (users.weight[new_arms != arms] > 1).any()):
             break
         plan = replace(plan, prices=prices)
         reach = users.reach(users.distance(prices), sizes, most=users.weight)
+        # A sample can miss the few who take up a small limit, so the next pass brings all of them.
+        takers = limits.add_up(users.takes(new_arms) * users.weight[:, None], users.group)
+        scarce = (scarce | unsampled_overrun) & (takers < sizes.sum() / len(takers))
 
-    alone = replace(users, weight=np.ones(len(users)))
-    room = left + alone.used(arms, limits)
     prices = prices if (users.weight == 1).all() else find_prices(alone, limits, room, prices)
     settled = whole_users(alone, limits, room, prices)
     if plan.lists and (broken := np.flatnonzero(alone.used(settled, limits) > room)).size:
@@ -162,10 +187,10 @@ def _census(users: Candidates, limits: Limits) -> Census:
     )
 
 
-def _survey(plan: Plan, reach: np.ndarray, scan: Scan) -> tuple[Plan, Survey]:
+def _survey(plan: Plan, reach: np.ndarray, scarce: np.ndarray, scan: Scan) -> tuple[Plan, Survey]:
     """Draws fewer users for as long as the draws alone, by bad luck, pass a limit."""
     while True:
-        found = scan(partial(plan.survey, reach=reach))
+        found = scan(partial(plan.survey, reach=reach, scarce=scarce))
         over = found.drawn > plan.limits.amounts.clip(min=0)
         if not over.any():
             return plan, found
@@ -179,7 +204,7 @@ def _untied(value: np.ndarray, users: Candidates) -> np.ndarray:
     arms = np.arange(value.shape[1], dtype=np.uint64)
     dearness = users.costs.argsort(axis=1, kind="stable").argsort(axis=1)
     nudge = (uniform(users.user_hash[:, None] + arms, salt=1) - dearness) * TIE_BREAK / len(arms)
-    return np.asarray(rounded + np.abs(rounded) * nudge)
+    return np.asarray(rounded + np.abs(rounded) * nudge - NO_GAIN * (value == 0) * (arms > 0) * (1 - nudge))
 
 
 def _unmet(limits: Limits, broken: np.ndarray) -> ConfigError:

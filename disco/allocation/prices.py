@@ -10,7 +10,8 @@ from scipy import optimize, sparse
 from disco.allocation.limits import Limits
 from disco.allocation.options import Options, sample_sizes
 
-CELLS, GROUP_USERS = 3_000, 24  # in one programme: users times arms, and the fewest users of a group
+USERS, GROUP_USERS = 1_000, 12  # in one programme: in all, and the fewest of a group
+NEXT_BEST = 2
 ROUNDS, GROWTH = 12, 4
 TRUST = 1e6  # times a small loss: a dearer move counts as this dear, which keeps the programme well scaled
 DEEPEST_CUT = 0.98  # of a limit's usage in one round, since a sample may hold less than is really there
@@ -19,7 +20,7 @@ DEEPEST_CUT = 0.98  # of a limit's usage in one round, since a sample may hold l
 def find_prices(users: Options, limits: Limits, room: np.ndarray, prices: np.ndarray) -> np.ndarray:
     """`room` is what these users may use of each limit. The search starts from `prices`."""
     counts = np.bincount(users.group, users.weight, limits.groups)
-    sizes, arms = sample_sizes(counts, CELLS // users.value.shape[1], GROUP_USERS), users.best(prices)
+    sizes, arms = sample_sizes(counts, USERS, GROUP_USERS), users.best(prices)
     largest, last_moved = GROWTH * sizes, np.inf
     for _ in range(ROUNDS):
         left = room - users.used(arms, limits)
@@ -42,7 +43,10 @@ def _solve(users: Options, limits: Limits, left: np.ndarray, prices: np.ndarray)
     """Moves users to other arms at the least loss of surplus, where room left unused loses its price."""
     surplus, everyone = users.surplus(prices), np.arange(len(users))
     arms = surplus.argmax(axis=1)
-    user, arm = np.nonzero(np.isfinite(surplus) & (np.arange(surplus.shape[1]) != arms[:, None]))
+    # Only to the next best arms, or to the control, which makes room under any limit.
+    near = (-surplus).argsort(axis=1).argsort(axis=1) <= NEXT_BEST
+    near[:, 0], near[everyone, arms] = True, False
+    user, arm = np.nonzero(near & np.isfinite(surplus))
     if not len(user):
         return prices
     now, places = users.expected[everyone, arms], limits.places(users.group)
@@ -66,6 +70,7 @@ def _solve(users: Options, limits: Limits, left: np.ndarray, prices: np.ndarray)
         b_ub=users.weight,
         A_eq=sparse.hstack([changes[live] / units[live, None], slack, -slack]),
         b_eq=left[live] / units[live],
+        method="highs-ipm" if len(users) > 5 * USERS else "highs-ds",  # the simplex is slow with many groups
         options={"presolve": False},
     )
     if not found.success:

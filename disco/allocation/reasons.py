@@ -37,7 +37,7 @@ BLAMED = {
 def passed_over(plan: Plan, users: Candidates) -> dict[NoOffer, np.ndarray]:
     """Why the policy chose no offer."""
     helps = (users.gains > 0) & users.comparable
-    value = np.where(helps, users.gains - (plan.limits.min_return or 0) * users.costs, -np.inf)
+    value = np.where(helps, users.net_gains(plan.limits.min_return), -np.inf)
     reasons = {NoOffer.NO_GAIN: ~helps.any(axis=1), NoOffer.MIN_RETURN: ~(value > 0).any(axis=1)}
     limits, kinds = plan.limits, np.array(plan.limits.kinds)
     *first, last = [kind for kind in BLAMED if plan.prices[kinds == kind].any()] or ["total"]

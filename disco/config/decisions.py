@@ -1,5 +1,6 @@
 """The sections that say how scores become decisions."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from difflib import get_close_matches
 from typing import Self
@@ -90,7 +91,12 @@ class Budget(Section):
         named, present = set(map(group_key, self.totals)), set(map(group_key, labels))
         absent = [name for name in self.totals if group_key(name) not in present]
         others = sorted(label for label in labels if group_key(label) not in named)
-        meant = [label for name in absent for label in resembles(name, others)]
+        # Codes such as "store 12" and "store 13" look alike, and are still two groups.
+        meant = [
+            each
+            for name in absent
+            for each in resembles(name, [o for o in others if _digits(o) == _digits(name)])
+        ]
         if meant or not named & present:
             raise ConfigError(
                 f"budget.totals names {absent}, which no user has in column {self.by!r}. "
@@ -131,6 +137,10 @@ def resembles(label: str, others: Collection[str]) -> list[str]:
     """Those of the others that the label may be a misspelling of."""
     keys = {group_key(other): other for other in others}
     return [keys[key] for key in get_close_matches(group_key(label), keys, cutoff=SIMILAR)]
+
+
+def _digits(label: str) -> str:
+    return re.sub(r"\D", "", label).strip("0")
 
 
 def _same_column(label: str, arms: Sequence[str]) -> bool:

@@ -58,7 +58,7 @@ class _Side:
         self.base = self.fixed[now.arm] + self.per_outcome[now.arm] * now.outcome
         # A fixed price, or a plain percentage of the outcome, leaves nothing to explain.
         error, size = self._by_arm((self.values - self.base).abs()), self._by_arm(self.values.abs())
-        self.varies = (error > SIDE.exact * size) & (size > 0)
+        self.varies = ((error > SIDE.exact * size) | (self.link != "log")) & (size > 0)
         self.weight = now.weight * self.varies[now.arm]
 
     def fit(self, candidates: Candidates) -> list[tuple[Tensor, Fit]]:
@@ -67,24 +67,37 @@ class _Side:
         active = self.varies.cpu()
         offers = active & (eye[0] == 0)
         sets = [active, *([offers] if active[0] else []), *(eye[offers] > 0 if offers.sum() > 1 else [])]
-        pieces: list[tuple[Tensor, Fit]] = []
-        constants, of_time = self._constants(torch.zeros_like(self.values))
-        linked = constants[self.now.arm] + of_time
-        for members in filter(torch.any, sets):
+        like = self._sizes(candidates) if self.link == "log" and active.any() else Fit()
+        pieces, linked = [(active.float(), like)], like(self.sample, torch.ones_like(self.values))
+        constants, of_time = self._constants(linked)
+        linked += constants[self.now.arm] + of_time
+        for place, members in enumerate(filter(torch.any, sets)):
             kept = members.to(self.now.arm.device)[self.now.arm]
             rows = _Rows(self.link, *(each[kept] for each in (self.values, self.base, self.weight, linked)))
-            like, sample, ones = (
-                pieces[0][1] if pieces else Fit(),
-                self.sample.where(kept),
-                torch.ones_like(rows.base),
-            )
-            odds = 1 if len(pieces) < 1 + active[0] else 1 / int(offers.sum())
+            sample, ones = self.sample.where(kept), torch.ones_like(rows.base)
+            odds = 1 if place <= active[0] else 1 / int(offers.sum())
             fit = Regression(candidates, sample, rows.derivatives, ones, odds, like, SIDE.max_rows).fit()
             # Less than this would only rank users who cannot be told apart.
-            pieces.append((members.float(), fit if fit.size > WIDE.min_effect_size else Fit()))
-            linked[kept] += pieces[-1][1](sample, ones)
+            fit = fit if fit.size > WIDE.min_effect_size else Fit()
+            like = like if like.groups else fit
+            pieces.append((members.float(), fit))
+            linked[kept] += fit(sample, ones)
         more, _ = self._constants(linked)
         return [*pieces, ((constants + more).cpu() * active, Fit(constant=1))]
+
+    def _sizes(self, candidates: Candidates) -> Fit:
+        """A start, from the amounts' logarithms. Robust steps alone would fall short of the largest."""
+        kept = (self.values > 0) & (self.base > 0) & (self.weight > 0)
+        logs, weight = torch.where(kept, (self.values / self.base).log(), 0), self.weight * kept
+        logs -= (self._by_arm(weight * logs) / self._by_arm(weight)).nan_to_num(0)[self.now.arm]
+        if total(weight * logs.abs()) <= SIDE.exact * total(weight):
+            return Fit()
+        rows = _Rows("identity", logs[kept], torch.ones_like(logs[kept]), weight[kept], torch.zeros(()))
+        sample = self.sample.where(kept)
+        fit = Regression(
+            candidates, sample, rows.derivatives, rows.base, most=SIDE.max_rows, robust=False
+        ).fit()
+        return fit if fit.probability > WIDE.in_use else Fit()
 
     def _base(self, binary: bool) -> tuple[Tensor, Tensor]:
         """Each arm's line of the side on the outcome, where that explains much. Other lines are flat."""

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import date
-from functools import partial
+from functools import partial, reduce
+from operator import add
 from pathlib import Path
 
 import pyarrow as pa
@@ -19,6 +20,8 @@ from disco.data.profile import Treatment
 from disco.evaluation.list_check import measured
 from disco.evaluation.spending import Check, spend
 from disco_pipelines.distributed import batches
+
+MAX_CELLS = 3_000_000
 
 
 def allocate(
@@ -41,26 +44,35 @@ def allocate(
     opening = replace(
         Assigner.of(treatment, config, as_of, present, personal), cost_factors=cost_factors or {}
     )
-    columns = list({*opening.columns(present), *CARRIED})
+    read = opening.columns(present)
+    # A task holds several arrays of users by arms by limits.
+    rows = MAX_CELLS // (len(opening.price_list.arms) * (opening.limits.shared + 1))
+
+    def fold(folder: Path, columns: list[str], summarise: Callable[[pa.Table], Sums]) -> Sums:
+        return batches.fold(
+            batches.read(folder, columns), lambda batch: reduce(add, map(summarise, _slices(batch, rows)))
+        )
 
     def solved(assigner: Assigner) -> Plan:
         def scan(summarise: Callable[[Candidates], Sums]) -> Sums:
-            return _fold(
-                scores, opening.columns(present), lambda batch: summarise(assigner.candidates(batch))
-            )
+            return fold(scores, read, lambda batch: summarise(assigner.candidates(batch)))
 
         return solve(assigner.limits, assigner.exploration, scan, explore_only=explore_only)
 
     assigner, plan, held_out = spend(opening, solved, check)
-    assign, tally = partial(assigner.assign, plan), partial(Tally.of, assigner)
+
+    def assign(batch: pa.Table) -> pa.Table:
+        return pa.concat_tables(assigner.assign(plan, part) for part in _slices(batch, rows))
+
+    columns, tally = list({*read, *CARRIED}), partial(Tally.of, assigner)
     if target:
         batches.map_parquet(scores, columns, assign, target)
-        sums = _fold(target, Tally.columns(assigner), tally)
+        sums = fold(target, Tally.columns(assigner), tally)
     else:
-        sums = _fold(scores, columns, lambda batch: tally(assign(batch)))
+        sums = fold(scores, columns, lambda batch: tally(assign(batch)))
     allocation = sums.conclude(assigner, plan)
     return allocation.model_copy(update={"measured": measured(held_out, allocation, config.exposures.cost)})
 
 
-def _fold(folder: Path, columns: list[str], summarise: Callable[[pa.Table], Sums]) -> Sums:
-    return batches.fold(batches.read(folder, columns), summarise)
+def _slices(batch: pa.Table, rows: int) -> list[pa.Table]:
+    return [batch.slice(start, rows) for start in range(0, max(len(batch), 1), rows)]

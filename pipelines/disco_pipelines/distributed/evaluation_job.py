@@ -39,7 +39,7 @@ def evaluate(
     evaluator = Evaluator(
         challenger,
         champion,
-        budget=config.budget.affordable() if config.budget else None,
+        budget=config.budget.affordable() if config.budget and not config.exposures.cost else config.budget,
         sample=_sample(exposures, needed, SAMPLE_ROWS),
         forecast=forecasts_from_past,
         same_split=same_split,

@@ -212,3 +212,33 @@ def test_a_misspelt_group_is_refused_but_one_may_be_absent():
     for labels in (["Lyon", "Marseilles"], ["Oslo"]):
         with pytest.raises(ConfigError, match=f"Marseille.*{labels[-1]}"):
             budget.check_groups(labels)
+
+
+@pytest.mark.parametrize("most", [0, 10])
+def test_a_tiny_limit_on_a_large_population_goes_to_the_very_best(most, monkeypatch):
+    monkeypatch.setattr(plan, "SAMPLE_CELLS", 1_500)
+    for seed in range(3):
+        uplift = pd.DataFrame(np.random.default_rng(seed).lognormal(0, 1, (20_000, 2)), columns=OFFERS)
+        offers = allocate(uplift, cost=1, total=10**6, max_users={"large": most})
+        best = (uplift["large"] - uplift["small"]).nlargest(most).index
+        assert set(offers[offers == "large"].index) == set(best)
+
+
+def test_a_guardrail_of_nothing_leaves_a_harmless_offer_to_be_given_and_explored():
+    added = {"guardrail_texts_none": np.zeros(2_000), "guardrail_texts_small": np.zeros(2_000)}
+    scores = scores_of([[0, 1, 5]] * 2_000, guardrail_texts_large=np.ones(2_000), **added)
+    config = config_with(total=2_000, cost={"small": 2, "large": 2}, guardrails={"texts": 0})
+    _, summary = allocated(scores, config)
+    assert (summary.arms["small"].users, summary.arms["large"].users) == (1_000, 0)
+    assert summary.explored.users > 40
+
+
+@pytest.mark.parametrize("worthwhile", [0, 20, 2_000])
+def test_exploration_keeps_the_whole_list_to_min_return(worthwhile):
+    gains = np.zeros((4_000, 3))
+    gains[:worthwhile, 1] = 4
+    config = config_with(total=10**4, cost={"small": 2, "large": 2}, min_return=1.5)
+    _, summary = allocated(scores_of(gains), config)
+    assert summary.gain >= 1.5 * summary.spend
+    assert summary.offers >= 0.7 * worthwhile
+    assert summary.explored.users > 100 or worthwhile < 2_000

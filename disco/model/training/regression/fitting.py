@@ -62,6 +62,7 @@ class Regression:
     odds: float = 1  # a priori, that the function is not a constant
     like: Fit = field(default_factory=Fit)  # a related function, whose groups and labels are likely here too
     most: int = WIDE.max_rows  # rows for the terms; labels use all
+    robust: bool = True  # to noise with heavy tails, at the cost of short steps where residuals are large
 
     def fit(self, start: Fit | None = None, rounds: int = WIDE.rounds) -> Fit:
         fit = start or Fit()
@@ -84,7 +85,8 @@ class Regression:
         information = max(total(curvature), 1e-30)
         unit = information / max(self.sample.clustered_variance(gradient), WIDE.min_noise * information)
         squares = gradient.square() * (information / max(total(gradient.square()), 1e-30))
-        return unit * gradient, unit * curvature, unit * (squares + 2 * curvature) / 3
+        variance = (squares + 2 * curvature) / 3 if self.robust else curvature
+        return unit * gradient, unit * curvature, unit * variance
 
     def _fit_labels(self, fit: Fit) -> Fit:
         fit = replace(fit, levels=dict(fit.levels), labels=(), log_odds=0, freedom=0, size=0)

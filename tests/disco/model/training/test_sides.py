@@ -14,14 +14,15 @@ ROLES = {"features": FEATURES, "treatment": "coupon", "control": "none"}
 
 @pytest.fixture(scope="module")
 def world():
-    return simulate_coupons(30_000)
+    return simulate_coupons(20_000)
 
 
 @pytest.fixture(scope="module")
 def model(world):
     log = world.log.assign(net=world.log["returns"] - 0.3 * (world.log["coupon"] == "ten"))
-    sides = {"cost": "cost", "guardrails": ["unsubscribed", "returns", "net"]}
-    return DiscoModel(max_steps=150).fit(log, outcome="ordered", **ROLES, **sides)
+    log["texted"] = log["coupon"] == "ten"
+    sides = {"cost": "cost", "guardrails": ["unsubscribed", "returns", "net", "texted"]}
+    return DiscoModel(max_steps=100).fit(log, outcome="ordered", **ROLES, **sides)
 
 
 def added(truth):
@@ -35,10 +36,11 @@ def test_a_percentage_coupons_cost_is_learned_for_each_user(world, model):
 
 
 def test_each_guardrail_has_its_own_family(world, model):
-    assert [side.link for side in model.predictor.spec.sides] == ["log", "logit", "log", "identity"]
+    assert [side.link for side in model.predictor.spec.sides] == ["log", "logit", "log", "identity", "logit"]
     found, truth = model.guardrail(world.log, "unsubscribed"), added(world.unsubscribed)
     assert ((found - truth).std() < 0.75 * truth.std()).all()
     assert found.mean().to_numpy() == pytest.approx(truth.mean().to_numpy(), abs=0.015)
+    np.testing.assert_allclose(model.guardrail(world.log, "texted").mean(), [1, 0], atol=0.005)
     returns = 0.2 * added(world.ordered).mean()
     assert model.guardrail(world.log, "returns").mean().to_numpy() == pytest.approx(
         returns.to_numpy(), abs=0.012
