@@ -4,6 +4,7 @@ python -m benchmarks.profit [ROWS] [PEER ...]
 """
 
 import sys
+import time
 from datetime import date
 from functools import partial
 from itertools import product
@@ -86,6 +87,16 @@ def judged(offers: pd.Series, truth: Coupons, outcome: str, total: float) -> dic
     return {"bill": 100 * bill / total, "gain": 100 * added(uplift, offers) / best}
 
 
+def time_of_sides(rows: int) -> str:
+    log = simulate_coupons(rows, 0, WORLDS[0]).log
+    seconds = []
+    for sides in ({}, {}, {"cost": "cost", "guardrails": ["unsubscribed", "returns"]}):  # the first warms up
+        started = time.process_time()
+        disco.DiscoModel().fit(log, FEATURES, "coupon", "none", "ordered", progress=False, **sides)
+        seconds.append(time.process_time() - started)
+    return f"A fit takes {seconds[1]:.1f} CPU seconds, and {seconds[2]:.1f} with a cost and two guardrails."
+
+
 def main(rows: int, peers: list[str]) -> None:
     methods = {"DiscoModel": product_list} | {name: partial(peer_list, name) for name in peers}
     found = {}
@@ -102,6 +113,7 @@ def main(rows: int, peers: list[str]) -> None:
             table.set_axis([" ".join(name) for name in table], axis=1).rename_axis(["outcome", "method"])
         )
     )
+    print(time_of_sides(rows))
 
 
 if __name__ == "__main__":

@@ -20,8 +20,9 @@ from disco.allocation.limits import Limits
 
 # The control costs nothing, and the money that it saves goes to the next users in line.
 HOLD_BACK = 0.1
-UNLISTED_SPEND = 0.5  # times `explore`: the share of each limit for random offers to unlisted users
-DRAWN_SHARE = 0.5  # the most of a cap or a guardrail that an offer's draws would take if all were listed
+UNLISTED_SPEND = 0.5  # times `explore`: the share of each total for random offers to unlisted users
+# The most of a cap or a guardrail that draws would take if all were listed: of a new offer, and of others.
+DRAWN_SHARES = 0.8, 0.2
 # In offers. A group with a smaller total is not randomised: a dear draw would push its user off the list, and
 # so be rarer than its propensity says.
 SMALL_GROUP = 30
@@ -64,8 +65,9 @@ class Exploration:
         price = np.where(np.isnan(self.prices), (by_arm[:, 0] / max(users, 1)).round(9), self.prices)
         others, room = by_arm[:, 1 : limits.shared], limits.amounts.clip(min=0)
         # The most that each arm's draws may be of all users. A draw that cannot be given has no probability.
+        shares = np.where(self.new, *DRAWN_SHARES)[:, None] / (others > 0).sum(axis=0).clip(min=1)
         most = np.divide(
-            DRAWN_SHARE * room[1 : limits.shared], others, out=np.ones(others.shape), where=others > 0
+            shares * room[1 : limits.shared], others, out=np.ones(others.shape), where=others > 0
         )
         most = most.min(axis=1, initial=1).round(12) * (price <= room[0])
         never = np.zeros(limits.groups)
@@ -84,6 +86,7 @@ class Exploration:
         # With nobody listed, the unlisted users get all of exploration's share.
         allowance, drawn = share * (1 if explore_only else UNLISTED_SPEND) * room, rate * chances @ by_arm
         kept = np.divide(allowance, drawn, out=np.ones(len(drawn)), where=drawn > allowance)
+        kept[1 : limits.shared] = 1  # the chances have seen to these
         large = room[limits.shared :] >= SMALL_GROUP * price[chances > 0].max()
         drawing = replace(
             self, chances=chances, listed=rate * large, unlisted=rate * large, hold_back=HOLD_BACK * large

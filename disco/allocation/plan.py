@@ -169,8 +169,8 @@ def _settle(plan: Plan, census: Census, scan: Scan) -> Plan:
 
     prices = prices if (users.weight == 1).all() else find_prices(alone, limits, room, prices)
     settled = whole_users(alone, limits, room, prices)
-    if plan.lists and (broken := np.flatnonzero(alone.used(settled, limits) > room)).size:
-        raise _unmet(limits, broken)
+    if plan.lists and (left := room - alone.used(settled, limits)).min() < 0:
+        raise _unmet(limits, left)
     changed = pd.Series(settled, users.user_hash)[settled != arms]
     return replace(plan, prices=prices, pass_prices=plan.prices, settled=changed)
 
@@ -207,11 +207,13 @@ def _untied(value: np.ndarray, users: Candidates) -> np.ndarray:
     return np.asarray(rounded + np.abs(rounded) * nudge - NO_GAIN * (value == 0) * (arms > 0) * (1 - nudge))
 
 
-def _unmet(limits: Limits, broken: np.ndarray) -> ConfigError:
+def _unmet(limits: Limits, left: np.ndarray) -> ConfigError:
     """The empty list meets every limit but a guardrail below zero, so one of those is the cause."""
-    places = np.flatnonzero(limits.amounts < 0) if (limits.amounts < 0).any() else broken
-    wanted = " and ".join(
-        f"budget.{config_key(limits.kinds[place], limits.names[place])} = {limits.amounts[place]:g}"
-        for place in places
+    wanted = (
+        f"budget.{config_key(limits.kinds[at], limits.names[at])} = {limits.amounts[at]:g}"
+        for at in np.flatnonzero(limits.amounts < 0 if (limits.amounts < 0).any() else left < 0)
     )
-    return ConfigError(f"No list within the other limits is expected to meet {wanted}.")
+    return ConfigError(
+        f"No list within a total of {limits.amounts[0]:,.10g} and the other limits is expected to meet "
+        f"{' and '.join(wanted)}. Ask for less of a fall, or loosen the others."
+    )

@@ -24,6 +24,7 @@ COUNTED = {
 class Tally:
     by_arm: pd.DataFrame
     used: np.ndarray  # of each limit
+    members: np.ndarray  # of each group
 
     @staticmethod
     def columns(assigner: Assigner) -> list[str]:
@@ -42,15 +43,17 @@ class Tally:
         reason, cost = assignments["reason"].to_pandas(), frame["expected_cost"]
         frame = frame.assign(users=1, **{name: reason.isin(reasons) for name, reasons in COUNTED.items()})
         cells = pd.MultiIndex.from_product([arms, [False, True]], names=["arm", "explored"])
+        groups = assigner.groups(assignments)
         usage = [cost, *(assignments[name] for name in assigner.guardrail_columns)]
         usage += [*(frame["arm"] == arms[arm] for arm in limits.capped), cost]
         return cls(
             by_arm=pd.DataFrame(frame.groupby(["arm", "explored"]).sum().reindex(cells, fill_value=0)),
-            used=limits.add_up(np.column_stack(usage), assigner.groups(assignments)),
+            used=limits.add_up(np.column_stack(usage), groups),
+            members=np.bincount(groups, minlength=limits.groups),
         )
 
     def __add__(self, other: "Tally") -> "Tally":
-        return Tally(self.by_arm + other.by_arm, self.used + other.used)
+        return Tally(self.by_arm + other.by_arm, self.used + other.used, self.members + other.members)
 
     def conclude(self, assigner: Assigner, plan: Plan) -> Allocation:
         limits, arms = assigner.limits, assigner.price_list.arms
@@ -71,6 +74,7 @@ class Tally:
                 Limit(kind=kind, name=name, amount=amount, used=used, price=price)
                 for kind, name, amount, used, price in each_limit
             ),
+            empty_groups=tuple(np.compress(self.members[:-1] == 0, limits.names[limits.shared : -1])),
             min_return=limits.min_return,
             cost_factors=dict(assigner.cost_factors),
         )

@@ -50,6 +50,7 @@ class Allocation(Given):
     arms: dict[str, Given]  # the control first
     unscored: tuple[str, ...]  # offers that are not measured yet, and so are only explored
     limits: tuple[Limit, ...] = ()  # the total first
+    empty_groups: tuple[str, ...] = ()  # those with a total and no user
     min_return: float | None = None
     short_of_return: int = 0  # users who got nothing only because of `min_return`
     cost_factors: dict[str, float] = Field(default_factory=dict)  # by which learned costs were multiplied
@@ -68,7 +69,3 @@ class Allocation(Given):
     def min_return_binds(self) -> bool:
         """While the total binds, it asks for more than `min_return` does."""
         return bool(self.short_of_return) and not any(limit.binds for limit in self.limits[:1])
-
-    def worth(self, limit: Limit) -> float:
-        """What one more unit of the limit would gain."""
-        return self.marginal_return if limit.kind == "total" and limit.binds else limit.price

@@ -91,16 +91,15 @@ class Budget(Section):
         named, present = set(map(group_key, self.totals)), set(map(group_key, labels))
         absent = [name for name in self.totals if group_key(name) not in present]
         others = sorted(label for label in labels if group_key(label) not in named)
-        # Codes such as "store 12" and "store 13" look alike, and are still two groups.
-        meant = [
-            each
-            for name in absent
-            for each in resembles(name, [o for o in others if _digits(o) == _digits(name)])
-        ]
+        meant = []
+        for name in absent:
+            # Codes such as "store 12" and "store 13" are two groups, but "02" and "zone 2" may be one.
+            same_numbers = [label for label in others if _numbers(label) == _numbers(name)]
+            meant += same_numbers if _numbers(name) else resembles(name, same_numbers)
         if meant or not named & present:
             raise ConfigError(
                 f"budget.totals names {absent}, which no user has in column {self.by!r}. "
-                f"It holds {(meant or others)[:5]}."
+                f"Its values include {(meant or others)[:5]}."
             )
 
     def unpriced(self, offers: Collection[str]) -> list[str]:
@@ -129,8 +128,8 @@ class Budget(Section):
 
 
 def group_key(label: str) -> str:
-    """Groups are the same whatever their case and spacing."""
-    return " ".join(label.casefold().split())
+    """Groups are the same whatever their case and spacing, and 1.0 is 1."""
+    return " ".join(label.casefold().split()).removesuffix(".0")
 
 
 def resembles(label: str, others: Collection[str]) -> list[str]:
@@ -139,8 +138,8 @@ def resembles(label: str, others: Collection[str]) -> list[str]:
     return [keys[key] for key in get_close_matches(group_key(label), keys, cutoff=SIMILAR)]
 
 
-def _digits(label: str) -> str:
-    return re.sub(r"\D", "", label).strip("0")
+def _numbers(label: str) -> list[int]:
+    return [int(digits) for digits in re.findall(r"\d+", group_key(label))]
 
 
 def _same_column(label: str, arms: Sequence[str]) -> bool:

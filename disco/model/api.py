@@ -26,10 +26,11 @@ from disco.model.inference.evidence import History, from_frame, logged_history, 
 from disco.model.inference.scoring import Question
 from disco.model.nn.predictor import Predictor
 from disco.model.progress_lines import ProgressLines
+from disco.model.storage import Design
 from disco.model.training.checkpoint import Checkpointer, Progress
 from disco.model.training.phases import fit_predictor
 
-__all__ = ["DiscoModel", "Progress", "Reduction"]
+__all__ = ["Design", "DiscoModel", "Progress", "Reduction"]
 
 Reduction = Literal["expectation", "naive", "mode", "sample", "all_luck", "all_trait"]
 
@@ -108,7 +109,7 @@ class DiscoModel:
         else:
             rows, profile, labels = frames.prepare_weighted(as_pandas(frame), roles, sample_weight)
         check_features(rows, profile, allow)
-        design = storage.Design(user_id=user_id, time=time, propensity=propensity, random=random)
+        design = Design(user_id=user_id, time=time, propensity=propensity, random=random)
         lines = ProgressLines() if progress else None
         return self.fit_prepared(profile, [rows], labels=labels, design=design, on_progress=lines)
 
@@ -118,7 +119,7 @@ class DiscoModel:
         batches: Iterable[Table],
         *,
         labels: tuple[Label, ...] = (),
-        design: storage.Design | None = None,
+        design: Design | None = None,
         on_progress: Callable[[Progress], None] | None = None,
         resume: Path | None = None,
     ) -> Self:
@@ -313,12 +314,12 @@ class DiscoModel:
         return self._description.labels
 
     @property
-    def design(self) -> storage.Design | None:
+    def design(self) -> Design | None:
         """The columns that said who got each arm, when, and with what chance, if the model records them."""
         if self._description.design or not (timeline := self.profile.timeline):
             return self._description.design
         random = timeline.random or self.profile.treatment.assignment != "targeted"
-        return storage.Design(
+        return Design(
             user_id=timeline.user_id, time=timeline.time, propensity=timeline.propensity, random=random
         )
 

@@ -40,7 +40,7 @@ class Description(BaseModel, frozen=True, ser_json_inf_nan="strings"):
     findings: Findings
     labels: tuple[Label, ...]  # the arms as the user wrote them, so that 5 comes back as 5 and not "5"
     spec: ModelSpec
-    design: Design | None = None  # from `fit`; the pipeline's models and older ones have only a timeline
+    design: Design | None = None  # older models have only a timeline
 
 
 def write(folder: Path, description: Description, predictor: Predictor) -> None:

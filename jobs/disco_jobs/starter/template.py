@@ -44,6 +44,7 @@ def starter_config(*tables: str) -> str:
         "# [budget]",
         "# total = 50000",
         "# cost = { small = 2, large = 5 }",
+        "# guardrails = { unsubscribed = 100 }",
     ]
     return "\n".join(lines) + "\n"
 
@@ -97,8 +98,10 @@ def _exposures(
         yield _key("outcome", f"{guessing.stem(events)}_in_window", "a name for what the events give")
     else:
         outcomes = matching(guessing.OUTCOME, sample.names)
-        yield _key("outcome", only(outcomes), "the column to raise: 0 or 1, or an amount")
+        yield _key("outcome", only(outcomes), "the column to change: 0 or 1, or an amount")
         yield from _choices(sample, outcomes if len(outcomes) > 1 else [])
+    yield '# better = "lower"  # if the outcome should fall, as churn should'
+    yield '# cost = "COLUMN"  # what each offer really cost, in place of prices under [budget]'
     joined = bool(users or events)
     meaning = "joins the tables" if joined else "without it, each row is a user"
     yield _key("user_id", guessing.user_id(sample), meaning, needed=joined)

@@ -25,7 +25,7 @@ from disco.config import ModelSettings, Train
 from disco.data import columns
 from disco.data.profile import Profile
 from disco.errors import DiscoError
-from disco.model.api import DiscoModel, Progress
+from disco.model.api import Design, DiscoModel, Progress
 from disco_pipelines.distributed import batches
 from disco_pipelines.distributed.placement import Placement, place
 from disco_pipelines.distributed.trainer import FileRendezvous, Trainer
@@ -43,6 +43,7 @@ class TrainingJob:
     profile: Profile
     settings: ModelSettings
     folder: Path
+    design: Design | None = None
 
     @property
     def model(self) -> Path:
@@ -104,6 +105,7 @@ class TrainingJob:
                 model = DiscoModel(**self.settings.model_dump(), device=device).fit_prepared(
                     self.profile,
                     self._own_rows(),
+                    design=self.design,
                     on_progress=self._report,
                     resume=Path(resume) if resume else None,
                 )

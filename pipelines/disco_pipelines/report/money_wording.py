@@ -1,13 +1,13 @@
 """A list in money: what it gains and costs, and which limits hold it back."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from disco.allocation.totals import Allocation, Limit, Measured
 from disco.config import Exposures
 from disco.metrics import Estimate
-from disco_pipelines.report.wording import number
+from disco_pipelines.report.wording import number, total
 
 NAMED_LIMITS = 5
 
@@ -53,6 +53,20 @@ def binding(limits: Sequence[Limit], min_return_binds: bool = False) -> str:
 def why_unspent(allocation: Allocation) -> str:
     keys = binding(allocation.limits[1:], allocation.min_return_binds)
     return "the model sees nothing more that it could buy" if keys == "none" else f"other limits bind: {keys}"
+
+
+def doubts(allocation: Allocation) -> Iterator[str]:
+    """Warnings of limits that may not do what was meant."""
+    if empty := allocation.empty_groups:
+        yield f"budget.totals names {list(empty[:NAMED_LIMITS])}, which no user has tonight."
+    found = allocation.measured.guardrails if allocation.measured else {}
+    for limit in allocation.limits:
+        added = found.get(limit.name, Estimate()) if limit.kind == "guardrails" else Estimate()
+        if added.low > limit.amount or added.high - added.value > abs(limit.amount) > 0:
+            standing = (
+                "is measurably passed" if added.low > limit.amount else "is too fine for the data to hold"
+            )
+            yield (f"budget.{limit.key} = {limit.amount:g} {standing}: the list adds {total(added)}.")
 
 
 def _is_spent(allocation: Allocation) -> bool:

@@ -170,6 +170,10 @@ def _on_the_list(policy: Policy | None, allocation: Allocation, units: Units, re
     )
     if math.isclose(allocation.gain, allocation.explored.gain):
         reason = "The model chose no offer: none was eligible, affordable and expected to help."
+        if others := [limit.key for limit in allocation.limits[1:] if limit.binds]:
+            reason = f"The model chose no offer within {', '.join(others[:LISTED_OFFERS])}."
+        elif allocation.short_of_return:
+            reason = "The model chose no offer: none was expected to meet min_return."
         if allocation.waiting:
             reason += f" {allocation.waiting:,} users are waiting for an outcome window or a cooldown to end."
         if not allocation.offers:

@@ -11,6 +11,7 @@ from disco_pipelines.night.failures import training_failure
 from disco_pipelines.night.publishing import Manifest, Scoring
 from disco_pipelines.night.scoring_model import current_hold, measure, scoring_model, usable_model
 from disco_pipelines.night.workspace import digest
+from disco_pipelines.report.money_wording import doubts
 from disco_pipelines.report.wording import hold_ends, targeting, wrong_direction
 
 ON_HOLD = 4  # the exit code
@@ -44,6 +45,7 @@ def run(night: Night) -> Manifest:
     hold, failure = current_hold(night, model), training_failure(night)
     budget, ledger, warnings = night.config.budget, ledger_of(night), scoring.warnings
     warnings += wrong_direction(found, night.config.exposures)
+    warnings += tuple(doubts(allocation)) if allocation else ()
     if (
         budget
         and not night.config.exposures.cost

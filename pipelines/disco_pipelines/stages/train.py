@@ -15,13 +15,15 @@ def run(night: Night) -> Version:
     profile, prepared, fingerprint = training_profile(night), night.preparation, night.fingerprint("train")
     profile = with_change(profile, ledger_of(night), night.as_of, prepared.today)
     with recording_failure(night, "train"), night.reporter.stage("train") as line:
+        from disco.model.api import Design
         from disco_pipelines.distributed.training_job import TrainingJob
         from disco_pipelines.registry.packaging import log_model
 
         night.start_ray()
         folder = night.folder("train", fingerprint)
         folder.mkdir(exist_ok=True)  # not emptied: it holds the checkpoints of an interrupted run
-        job = TrainingJob(night.prepared / "exposures", profile, night.config.model, folder)
+        design = Design(**night.config.exposures.model_dump(include=set(Design.model_fields)))
+        job = TrainingJob(night.prepared / "exposures", profile, night.config.model, folder, design)
         line.fraction = job.fraction
         weights = job.run(night.config.train)
 

@@ -209,6 +209,10 @@ def test_frames_that_do_not_fit_are_refused(settings, error, message):
 def test_a_misspelt_group_is_refused_but_one_may_be_absent():
     budget = config_with(total=1, cost={"small": 1}, by="city", totals={"Lyon": 1, "Marseille": 1}).budget
     budget.check_groups(["LYON ", "Oslo"])
+    codes = budget.model_copy(update={"totals": {"1.0": 1, "69002": 1}})
+    codes.check_groups(["1", "69003"])
+    with pytest.raises(ConfigError, match="FR-069002"):
+        codes.check_groups(["1", "FR-069002"])
     for labels in (["Lyon", "Marseilles"], ["Oslo"]):
         with pytest.raises(ConfigError, match=f"Marseille.*{labels[-1]}"):
             budget.check_groups(labels)

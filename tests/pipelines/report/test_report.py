@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from disco.allocation.totals import Measured
 from disco.data import columns
 from disco.data.drift import Drift
 from disco.data.gate_result import Check, GateResult
@@ -13,7 +14,9 @@ from disco.data.preparation import LeftOut
 from disco.evaluation.figures import uplift_figures
 from disco.evaluation.holds import Hold
 from disco.evaluation.promotion import decide
+from disco.metrics import Estimate
 from disco.model.findings import Findings
+from disco_pipelines.report.money_wording import doubts
 from disco_pipelines.report.page import Report
 from disco_pipelines.report.wording import wrong_direction
 from tests.disco.evaluation.test_ledger import entry
@@ -291,3 +294,17 @@ def test_offers_that_all_lower_the_outcome_bring_up_the_key_unless_it_is_set():
     assert 'better = "lower"' in wrong_direction(lowered, exposures)[0]
     assert wrong_direction(lowered, exposures.model_copy(update={"better": "higher"})) == ()
     assert wrong_direction(world(lambda need: (-0.1, 0.1)).challenger, exposures) == ()
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "warning"), [(60, 140, None), (120, 200, "measurably passed"), (-400, 600, "too fine")]
+)
+def test_a_guardrail_that_the_holdout_cannot_vouch_for_and_an_empty_group_are_warned_of(low, high, warning):
+    limits = {"guardrails": {"calls": 100}, "by": "city", "totals": {"Lyon": 900, "Atlantis": 0}}
+    calls = {f"guardrail_calls_{arm}": [0.0] * 50 for arm in ("none", "small", "large")}
+    scores = scores_of([[0, 1, 1]] * 50, group=["Lyon"] * 50, **calls)
+    measured = Measured(guardrails={"calls": Estimate(value=(low + high) / 2, low=low, high=high)})
+    allocation = allocated(scores, config_with(**BUDGET, **limits))[1]
+    empty, *others = doubts(allocation.model_copy(update={"measured": measured}))
+    assert "['Atlantis']" in empty
+    assert [warning in each for each in others] == [True] * bool(warning)
