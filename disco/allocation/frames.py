@@ -15,6 +15,8 @@ from disco.data.frame_kinds import as_pandas, by_position, series_like
 from disco.data.labels import as_labels, as_numbers, label_of
 from disco.errors import ConfigError, DataError
 
+FEW_USERS = 20  # among so few, whole uplifts may all differ by chance
+
 ByOffer = Any  # a number, a number for each offer, or a frame with a column for each
 
 
@@ -38,6 +40,11 @@ def allocate(
     like, uplift = uplift, as_pandas(uplift, "uplift")
     if not uplift.columns.is_unique or uplift.columns.empty:
         raise DataError("`uplift` must be a frame with a column for each offer, as `model.uplift` returns.")
+    for name, column in uplift.select_dtypes("integer").items():
+        if len(column) > FEW_USERS and column.is_unique:
+            raise DataError(
+                f"`uplift` has a column {name!r} of ids. It must hold only a column for each offer."
+            )
     if better not in ("higher", "lower"):
         raise ConfigError(f"`better` must be 'higher' or 'lower', not {better!r}.")
     if not all(isinstance(pair, tuple) and len(pair) == 2 for pair in (guardrails or {}).values()):

@@ -34,7 +34,7 @@ PROPENSITY = (
     "disco_propensity"  # float64, as logged; null when none is logged, and in a row that is not RANDOM
 )
 RANDOM = "disco_random"  # false where the column that `random` names says so; otherwise true
-WEIGHT = "disco_weight"  # float64 with mean 1, from `sample_weight`; only `fit` writes it
+WEIGHT = "disco_weight"  # float64 with mean 1, from `sample_weight`; a night has none
 ELIGIBLE = "disco_eligible"
 GROUP = "disco_group"  # text, from the column that `budget.by` names; absent without that key
 

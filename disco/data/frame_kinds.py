@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 import pandas as pd
 import pyarrow as pa
 
+from disco.data.labels import label_of
 from disco.errors import DataError
 
 Frame = TypeVar("Frame")  # a pandas or polars DataFrame, or an Arrow table
@@ -65,5 +66,5 @@ def _wrapped(frame: Any, name: str = "frame") -> Any:
 def _converted(frame: object, answer: pd.DataFrame) -> Any:
     import narwhals.stable.v2 as nw
 
-    table = pa.table({str(name): pa.array(column, from_pandas=True) for name, column in answer.items()})
+    table = pa.table({label_of(name): pa.array(column, from_pandas=True) for name, column in answer.items()})
     return nw.from_arrow(table, backend=_wrapped(frame).implementation)

@@ -195,7 +195,15 @@ def prepare(frame: pd.DataFrame, roles: Roles) -> tuple[pd.DataFrame, Profile, t
 def prepare_weighted(
     frame: pd.DataFrame, roles: Roles, sample_weight: Any
 ) -> tuple[pd.DataFrame, Profile, tuple[Label, ...]]:
-    """`sample_weight` is a column's name, or a number for each row. A row of weight 0 is left out."""
+    """A row of weight 0 is left out."""
+    weight = read_weights(frame, sample_weight)
+    rows, profile, labels = prepare(frame[weight > 0], roles)
+    rows[columns.WEIGHT] = weight[weight > 0]
+    return rows, profile, labels
+
+
+def read_weights(frame: pd.DataFrame, sample_weight: Any) -> np.ndarray:
+    """From a column's name, or a number for each row. Those above 0 average 1."""
     if isinstance(sample_weight, str):
         require_columns(frame, [sample_weight])
         sample_weight = frame[sample_weight]
@@ -211,9 +219,7 @@ def prepare_weighted(
     )
     if len(frame) and not weight.any():
         raise DataError("`sample_weight` is 0 in every row.")
-    rows, profile, labels = prepare(frame[weight > 0], roles)
-    rows[columns.WEIGHT] = weight[weight > 0] / weight[weight > 0].mean()
-    return rows, profile, labels
+    return np.asarray(weight / weight[weight > 0].mean()) if len(frame) else weight
 
 
 def pairs_by_position(index: pd.Index, frame: pd.DataFrame) -> bool:

@@ -44,6 +44,10 @@ def evaluate(
     prices, costs = (cost, None) if isinstance(cost, Mapping | pd.Series) else (None, cost)
     if better not in ("higher", "lower"):
         raise ConfigError(f"`better` must be 'higher' or 'lower', not {better!r}.")
+    if paid_on_outcome and better == "lower":
+        raise ConfigError(
+            "`paid_on_outcome` would pay for an outcome that is to be lowered. Give `cost` for each user."
+        )
     if not isinstance(model, DiscoModel):
         scorer, rows, profile, labels = holdout.of_scores(model, costs, given, roles)
     elif costs is None:
@@ -56,7 +60,7 @@ def evaluate(
     budget = _budget(prices, paid_on_outcome, profile)
     segments = None
     if by is not None:
-        segments, rows[SEGMENT] = segments_of(given, by, profile)
+        segments, rows[SEGMENT] = segments_of(given, by, profile, scorer.profile.sides)
 
     rows = rows.sort_values([columns.USER_HASH, columns.TIME], kind="stable")
     table, hashes = pa.Table.from_pandas(rows, preserve_index=False), rows[columns.USER_HASH].to_numpy()

@@ -16,7 +16,7 @@ from disco.interactive.outside_scores import COST, SCORE, OutsideScores, by_offe
 from disco.model.api import DiscoModel
 
 NEEDED = ("treatment", "control", "outcome")
-ROLES = (*NEEDED, "user_id", "time", "propensity", "random", "offers")
+ROLES = (*NEEDED, "user_id", "time", "propensity", "random", "offers", "sample_weight")
 
 
 class Holdout(NamedTuple):
@@ -49,7 +49,15 @@ def of_model(model: DiscoModel, frame: pd.DataFrame, given: Mapping[str, Any]) -
             "or `random` column that the frame has, or pass `propensity=None` if there is none.",
             stacklevel=3,
         )
-    rows, profile, labels = _prepared(frame, known | dict(model.design or ()), given)
+    known |= dict(model.design or ())
+    if (weights := known.pop("sample_weight", False)) in list(frame) and isinstance(weights, str):
+        known["sample_weight"] = weights
+    elif weights and "sample_weight" not in given:
+        raise ConfigError(
+            "The model was fitted with weights. Pass this frame's as `sample_weight`, "
+            "or `sample_weight=None` if its rows were not sampled."
+        )
+    rows, profile, labels = _prepared(frame, known, given)
     shared = shared_arms(trained, profile)
     if shared[:1] != treatment.arms[:1] or len(shared) < 2:
         raise DataError(
@@ -79,7 +87,10 @@ def _prepared(
     roles = known | dict(given)
     if isinstance(roles["treatment"], str):
         roles["treatment"] = [roles["treatment"]]
+    weights = roles.pop("sample_weight", None)
     rows, profile, labels = frames.prepare(frame, frames.Roles(**roles))
+    if weights is not None:
+        rows[columns.WEIGHT] = frames.read_weights(frame, weights)
     # Without ids, rows are numbered. They are hashed too, so that those with the lowest are a fair sample.
     ids = frame[roles["user_id"]] if roles.get("user_id") else rows[columns.USER_HASH]
     rows[columns.USER_HASH] = user_hashes(ids)

@@ -1,5 +1,6 @@
 """The segments of any column, for `by`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -22,11 +23,13 @@ class EveryLevel(Segments):
         return list(self.feature.shares)
 
 
-def segments_of(frame: pd.DataFrame, by: str, profile: Profile) -> tuple[Segments, pd.Series]:
+def segments_of(
+    frame: pd.DataFrame, by: str, profile: Profile, sides: Sequence[str]
+) -> tuple[Segments, pd.Series]:
     """A number's quartiles, or else each value in order. Also the column to add as SEGMENT."""
     if not isinstance(by, str):
         raise ConfigError(f"`by` must be the name of one column, not a {type(by).__name__}.")
-    if by in (profile.outcome.name, *profile.treatment.columns):
+    if by in (profile.outcome.name, *profile.treatment.columns, *sides):
         raise ConfigError(f"`by` must be known before the offer, unlike {by!r}.")
     require_columns(frame, [by])
     column = frame[by]

@@ -109,7 +109,10 @@ class DiscoModel:
         else:
             rows, profile, labels = frames.prepare_weighted(as_pandas(frame), roles, sample_weight)
         check_features(rows, profile, allow)
-        design = Design(user_id=user_id, time=time, propensity=propensity, random=random)
+        weighted = sample_weight if isinstance(sample_weight, str) else sample_weight is not None
+        design = Design(
+            user_id=user_id, time=time, propensity=propensity, random=random, sample_weight=weighted
+        )
         lines = ProgressLines() if progress else None
         return self.fit_prepared(profile, [rows], labels=labels, design=design, on_progress=lines)
 
@@ -377,7 +380,7 @@ class DiscoModel:
     def _position(self, offer: Any) -> int:
         if label_of(offer) not in self.arms[1:]:
             raise DataError(
-                f"The model was never trained on the offer {offer!r}. Its offers are {self.arms[1:]}."
+                f"The model was never trained on {offer!r} as an offer. Its offers are {self.arms[1:]}."
             )
         return self.arms.index(label_of(offer))
 

@@ -26,12 +26,13 @@ WEIGHTS = "weights.safetensors"
 
 
 class Design(BaseModel, frozen=True):
-    """The arguments of `fit` that say how arms were given. `disco.evaluate` reads a frame in the same way."""
+    """The arguments of `fit` that say how the rows came about. `disco.evaluate` reads a frame in the same way."""
 
     user_id: str | None = None
     time: str | None = None
     propensity: str | None = None
     random: bool | str = True
+    sample_weight: bool | str = False  # its column, or True if it was given as numbers
 
 
 class Description(BaseModel, frozen=True, ser_json_inf_nan="strings"):

@@ -7,7 +7,7 @@ from typing import Any, Self
 import pandas as pd
 import pyarrow as pa
 
-from disco.allocation.assignments import Assigner
+from disco.allocation.assignments import GROUP, Assigner
 from disco.allocation.limits import config_key
 from disco.allocation.reasons import NoOffer
 from disco.config import Config
@@ -53,7 +53,9 @@ class Decision:
         scores: pa.Table,
         given: Mapping[str, Any],
     ) -> Self:
-        assigner = Assigner.of(treatment, config, manifest.as_of, scores.column_names, manifest.personal)
+        assigner = Assigner.of(
+            treatment, _as_published(config, manifest), manifest.as_of, scores.column_names, manifest.personal
+        )
         user = replace(assigner, cost_factors=manifest.cost_factors).candidates(scores)
         limits, names = assigner.limits, list(assigner.price_list.arms)
         keys = [config_key(limits.kinds[at], limits.names[at]) for at in limits.places(user.group)[0]]
@@ -82,10 +84,13 @@ class Decision:
             why = "That was drawn at random, so that later nights can learn from it."
         elif reason:
             why = REASONS[NoOffer(reason)].format(**self.scores, cooldown=self.config.cooldown_days)
+        elif arm == self.arms.index[0]:  # an older release published it, without reasons
+            why = "The night recorded no reason." if self.given["eligible"] else REASONS[NoOffer.INELIGIBLE]
         else:
             why = "The list gains most by giving it to them."
         yield f"They got {self._named(arm)}. {why}"
-        if not (self.manifest.limits and (others := [each for each in self.ranked if each != arm])):
+        others = [each for each in self.ranked if each != arm]
+        if not (self.manifest.limits and others) or reason == NoOffer.NO_GAIN:
             return
         if arm == self.ranked[0]:
             yield f"The runner-up was {self._named(others[0])}."
@@ -114,3 +119,17 @@ class Decision:
 
     def _named(self, arm: str) -> str:
         return "no offer" if arm == self.arms.index[0] else repr(arm)
+
+
+def _as_published(config: Config, manifest: Manifest) -> Config:
+    """With that night's limits, whatever the config says now."""
+    assert config.budget
+    limits: dict[str, Any] = {
+        kind: {limit.name: limit.amount for limit in manifest.limits if limit.kind == kind}
+        for kind in ("guardrails", "max_users", "totals")
+    }
+    limits |= {"min_return": manifest.min_return, "by": GROUP if limits["totals"] else None}
+    exposures = config.exposures.model_copy(update={"better": manifest.better})
+    return config.model_copy(
+        update={"budget": config.budget.model_copy(update=limits), "exposures": exposures}
+    )

@@ -50,6 +50,7 @@ class Manifest(BaseModel):
     personal: bool = False  # the budget was spent by the personal scores
     cost_factors: dict[str, float] = {}  # by which held-out users corrected the learned costs
     limits: tuple[Limit, ...] = ()
+    min_return: float | None = None
     measured: Measured | None = None  # the list's totals, by the holdout
     better: Literal["higher", "lower"] = "higher"
     paid_on_outcome: dict[str, float] = {}  # the prices of those offers, from which the ledger finds the bill

@@ -15,7 +15,7 @@ from disco_pipelines.report.money_wording import doubts
 from disco_pipelines.report.wording import hold_ends, targeting, wrong_direction
 
 ON_HOLD = 4  # the exit code
-FROM_ALLOCATION = ("personal", "cost_factors", "limits", "measured")
+FROM_ALLOCATION = ("personal", "cost_factors", "limits", "min_return", "measured")
 
 
 class PublishedWithErrors(DiscoError):

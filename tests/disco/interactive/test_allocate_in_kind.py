@@ -19,3 +19,8 @@ def test_other_frames_get_the_same_list_in_kind(convert, series):
     assert found.to_pandas().fillna("").tolist() == expected.fillna("").tolist()
     with pytest.raises(DataError, match="`cost` has 5 rows"):
         disco.allocate(convert(uplift), convert(cost[:5]), 20)
+
+
+def test_a_column_of_ids_is_not_taken_for_an_offer():
+    with pytest.raises(DataError, match="'user_id' of ids"):
+        disco.allocate(pl.DataFrame({"mail": np.ones(50), "user_id": np.arange(50)}), cost=1, total=5)

@@ -140,3 +140,19 @@ def test_wrong_scores_are_refused(world, change, roles, message):
 def test_segments_need_by(model, world):
     with pytest.raises(ConfigError, match="`by`"):
         _ = disco.evaluate(model, world.frame[:1_000]).segments
+
+
+def test_a_frame_without_most_of_its_zeros_is_measured_by_its_weights(world):
+    frame = world.frame.assign(weight=np.where(world.frame["outcome"] == 0, 5, 1))
+    kept = frame[(frame["outcome"] == 1) | (np.arange(len(frame)) % 5 == 0)]
+    weighted = DiscoModel(max_steps=10).fit(kept[:2_000], **world.roles, sample_weight="weight")
+    found = disco.evaluate(weighted, kept[2_000:])
+    assert near(found.effects, world.uplift.mean())
+    assert found.assessment.levels["none"].measured.value == pytest.approx(
+        world.expected["none"].mean(), abs=0.03
+    )
+    assert weighted.counterfactual(kept[[]])["none"].mean() == pytest.approx(
+        world.expected["none"].mean(), abs=0.08
+    )
+    with pytest.raises(ConfigError, match="fitted with weights"):
+        disco.evaluate(weighted, world.frame)

@@ -70,6 +70,13 @@ def test_explain_tells_each_kind_of_user_why(first_night):
         describe_user(config, "nobody")
 
 
+def test_explain_keeps_to_the_nights_own_limits(first_night):
+    config, user = load_config(first_night.config), str(first_night.table("scores").index[0])
+    edits = {"guardrails": {}, "min_return": 5, "by": "city", "totals": {"port": 1}}
+    edited = config.model_copy(update={"budget": config.budget.model_copy(update=edits)})
+    assert describe_user(edited, user) == describe_user(config, user)
+
+
 def test_explain_needs_the_work_folder_only_for_the_features(first_night, tmp_path):
     project = first_night.copy_to(tmp_path / "tidied")
     shutil.rmtree(project.output / "work")

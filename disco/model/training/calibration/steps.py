@@ -58,7 +58,8 @@ def calibrate(networks: Predictor, examples: Examples, held_out: Tensor) -> tupl
     if not treatment.doses:
         _shrink_averages(draft, comparison, variances * read, log_odds)
 
-    networks.population_means.copy_(collectives.average(draft.means()))
+    own = now.sample_weight
+    networks.population_means.copy_(collectives.average(draft.means() * own) / collectives.average(own))
     predictor = with_uncertainty(draft, comparison, variances * read)
     if targeted and propensity and not treatment.doses:
         predictor = with_logits(predictor, "propensity", propensity)

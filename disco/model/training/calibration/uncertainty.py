@@ -24,7 +24,10 @@ def with_uncertainty(draft: Draft, comparison: Comparison, of_means: Tensor) -> 
     predictor, means = draft.predictor(), draft.means()
     usual = _mean(means[1:] - means[0])
     spread = _mean((means[1:] - means[0] - usual.to(means)[:, None]).square())
-    average = (of_means[1:] + of_means[0]).float()
+    # A dose with no rows near it has no mean of its own. Its effect is still within the outcome's spread.
+    average = (
+        (of_means[1:] + of_means[0]).clamp_max(predictor.spec.profile.outcome.values.deviation**2).float()
+    )
 
     # A priori these may be as large as the effect, but a search would have found them beyond some size.
     missed = 1 / (1 / (usual**2 + spread + average) + 1 / (WIDE.missed_size * average))
