@@ -26,7 +26,7 @@ WEIGHTS = "weights.safetensors"
 
 
 class Design(BaseModel, frozen=True):
-    """The arguments of `fit` that say how the rows came about. `disco.evaluate` reads a frame in the same way."""
+    """The arguments of `fit` that say how the rows came about. `disco.evaluate` reads a frame likewise."""
 
     user_id: str | None = None
     time: str | None = None

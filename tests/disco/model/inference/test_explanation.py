@@ -35,5 +35,5 @@ def test_one_user_is_explained_among_others(retention):
     with pytest.warns(UserWarning, match="`among`"):
         model.explain(users[7:8], "large")
     assert model.explain(users[:0], "large").shape == (0, len(world.features))
-    with pytest.raises(DataError, match="never trained on the offer 'none'"):
+    with pytest.raises(DataError, match="never trained on 'none' as an offer"):
         model.explain(users, "none")
