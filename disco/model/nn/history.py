@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from disco.model.nn.layers import Dense
-from disco.model.outcomes.family import LatentScore, Normal
+from disco.model.outcomes.family import Family, LatentScore, Normal
 from disco.model.spec import HistorySpec
 
 HALF_LIVES = (1, 6, torch.inf)  # of the running counts, in usual gaps between exposures
@@ -77,9 +77,9 @@ class HistoryNet(nn.Module):
     half_lives: Tensor
     trust: Tensor
 
-    def __init__(self, spec: HistorySpec, parts: int, arm_codes: Tensor, periods: int) -> None:
+    def __init__(self, spec: HistorySpec, family: Family, arm_codes: Tensor, periods: int) -> None:
         super().__init__()
-        self.spec = spec
+        self.spec, self.direction, parts = spec, family.direction, family.parts
         width, arms = arm_codes.shape
         self.unit_dose = float((arm_codes[:, 1:] - arm_codes[:, :1]).norm(dim=0).mean().clamp_min(1e-6))
         self.loadings = nn.Parameter(torch.zeros(parts, spec.traits, SHARED_LOADINGS + width))
@@ -126,7 +126,7 @@ class HistoryNet(nn.Module):
         arms = counts[:, :-2]
         visits, offers = arms.sum(1), counts[:, -2]
         same = arms.gather(1, offered.arm.expand(len(arms), 1, -1))[:, 0]
-        first = torch.stack([offered.effect[0], offered.level, offered.noise, counts[0, -1]])
+        first = torch.stack([self.direction * offered.effect[0], offered.level, offered.noise, counts[0, -1]])
         return torch.cat([first, visits.log1p(), offers.log1p(), time, time, visits, offers, same])
 
     def terms(self, offered: Offered, running: Running) -> Terms:
@@ -171,9 +171,9 @@ class HistoryNet(nn.Module):
         return Normal(belief.mean + shift - self.usual_shifts[:, offered.arm], deviation)
 
     def bent(self, traits: Traits) -> Traits:
-        summary = torch.cat([traits.mean, traits.explained.diagonal().T])[None]
+        summary = torch.cat([self.direction * traits.mean, traits.explained.diagonal().T])[None]
         change = self.bend(summary) - self.bend(summary.new_zeros(1, summary.shape[1], 1))
-        return traits._replace(mean=traits.mean + change[0])
+        return traits._replace(mean=traits.mean + self.direction * change[0])
 
 
 def fade(traits: Traits, left: Tensor) -> Traits:

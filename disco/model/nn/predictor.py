@@ -120,7 +120,7 @@ class Predictor(nn.Module):
 
     def _history_net(self, spec: HistorySpec) -> HistoryNet:
         periods = len(self.coder.treatment.periods) or 1
-        return HistoryNet(spec, self.family.parts, self.coder.arm_codes, periods)
+        return HistoryNet(spec, self.family, self.coder.arm_codes, periods)
 
     def for_scoring(self) -> "Predictor":
         """A copy on the CPU that reads only the columns that it needs."""

@@ -31,6 +31,10 @@ class Binary(Family, frozen=True):
         """For whether any outcome is above zero."""
         return cls(base_logit=float(np.log((1 - outcome.zeros + TINY) / (outcome.zeros + TINY))))
 
+    @property
+    def direction(self) -> int:
+        return self.sign
+
     def loss(self, parameters: Parameters, y: Tensor) -> Tensor:
         logit = self.base_logit + self.sign * parameters.logit
         return binary_cross_entropy_with_logits(logit, (y > 0).float().expand_as(logit), reduction="none")

@@ -112,6 +112,11 @@ class Family(BaseModel, ABC, frozen=True, ser_json_inf_nan="strings"):
     def expectation(self, forecast: Forecast, belief: Normal) -> Tensor:
         """The mean outcome when the latent score has this distribution."""
 
+    @property
+    def direction(self) -> int:
+        """-1 if the networks describe the outcome's opposite."""
+        return 1
+
     def mean_loss(self, parameters: Parameters, y: Tensor) -> Tensor:
         """A loss that is least at the true mean, whatever the outcome's shape."""
         return self.loss(parameters, y)
