@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 
 from pyspark.sql import SparkSession
 
-from benchmarks.night import write_tables
+from benchmarks.night.tables import Case, write_tables
 from benchmarks.reporting import seconds
 from disco.config import Config, load_config
 from disco.data import columns
@@ -29,8 +29,7 @@ from disco_validation.checks.leaks_and_balance import check_balance, check_leaks
 def by_hand(spark: SparkSession, config: Config, folder: Path, preparation: Preparation) -> list[object]:
     """For each table, one aggregate for the row checks and one sample for the statistics."""
     assert preparation.profile is not None
-    exposures, population = (spark.read.parquet(str(folder / name)) for name in ("logged", "population"))
-    exposures = exposures.filter(f"{columns.LEFT_OUT} IS NULL")
+    exposures, population = (spark.read.parquet(str(folder / name)) for name in ("exposures", "population"))
     common = ["count(*)", f"count({columns.USER_ID})", f"count({columns.UNREADABLE})"]
     figures: list[object] = [
         exposures.selectExpr(*common, f"count({columns.ARM})", f"count({columns.OUTCOME})").collect(),
@@ -75,7 +74,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     size = parser.parse_args()
     with TemporaryDirectory() as folder:
-        config = load_config(write_tables(Path(folder), size.users, size.exposures, size.features))
+        config = load_config(write_tables(Path(folder), Case(size.users, size.exposures, size.features)))
         measure(config, Path(folder), size.repeats)
 
 

@@ -5,15 +5,16 @@ The other columns start with `disco_`, which no feature may.
 
 exposures   each user's finished exposures, together and in order:
             USER_ID, USER_HASH, TIME, HOLDOUT, ARM, OUTCOME, PROPENSITY, RANDOM, REPEATED, LATEST, doses,
-            side outcomes, GROUP, features.
+            side outcomes, GROUP, features, and with a users table the UNREADABLE of its row.
             One with propensity 1 is only part of its user's history, and is not learned from.
 population  each user to score: USER_ID, USER_HASH, ELIGIBLE, GROUP, UNREADABLE, features
 
 Where users repeat, both are cut into the same buckets of users, and a file's name starts with its bucket.
 
-Two more are for the gate alone:
+Two more serve only to make those, and for the gate:
 
-logged      every exposure as it was given, with LEFT_OUT, UNREADABLE and TWIN_SNAPSHOT
+logged      every exposure as it was given, with LEFT_OUT, UNREADABLE and TWIN_SNAPSHOT,
+            but no features from the users table
 events      the events up to the as-of date: USER_ID, TIME, VALUE, UNREADABLE
 """
 

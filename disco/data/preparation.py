@@ -48,7 +48,7 @@ class DatedUsers(BaseModel, frozen=True):
     age_days: float | None  # of the newest snapshot or change
     usual_gap_days: float | None  # between them; None when there are too few to tell
     earlier_users: int  # in the larger of the two snapshots before the newest; estimated in a large table
-    gone_users: int  # missing from the newest snapshot
+    gone_users: int  # missing from the newest snapshot; estimated too
     later_rows: int
 
 

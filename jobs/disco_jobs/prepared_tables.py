@@ -5,6 +5,7 @@ A faulty row is carried through and not dropped, so that the gate can report eve
 
 import math
 from collections.abc import Sequence
+from contextlib import ExitStack
 from datetime import date
 from functools import partial
 from pathlib import Path
@@ -16,7 +17,9 @@ from disco.data import columns
 from disco.data.lists import PublishedList
 from disco.data.preparation import LeftOut, Preparation, Reason
 from disco.data.spark_text import path_to_read, path_to_write, quoted
+from disco.errors import DataError
 from disco_jobs.joins import earlier_lists, exposure_tables, timeline
+from disco_jobs.joins.dated_users import DatedTable
 from disco_jobs.joins.events import count_unused_events, summarise_events
 from disco_jobs.joins.population import users_tonight
 from disco_jobs.profiling import count_rows, describe_training
@@ -38,7 +41,10 @@ def prepare(
         today = (as_of - date(1970, 1, 1)).days if inputs.last_day is None else inputs.last_day
         events = inputs.events and _save(timeline.up_to(inputs.events, today), folder / "events")
         summary = summarise_events(events, inputs.exposures, today) if events else None
-        logged = exposure_tables.logged(inputs, events, summary, config, today)
+        users: DataFrame | DatedTable | None = inputs.users
+        if inputs.users and config.users and config.users.time:
+            users = DatedTable.of(inputs.users, today, config.users.change_log)
+        logged = exposure_tables.logged(inputs, users, events, summary, config, today)
         logged = _save(logged, folder / "logged")
         counts = count_rows(logged, config)
         left_out = {("exposures", why.value): counts.left_out[why] for why in Reason}
@@ -49,26 +55,28 @@ def prepare(
         cells = (finished + 1) * (len(config.features) + 10)
         # At least one for each core, since the population may be cut into the same buckets.
         buckets = max(math.ceil(cells / CELLS_PER_FILE), spark.sparkContext.defaultParallelism)
-        histories = exposure_tables.histories(logged, config, buckets, counts.uncompared_arms)
-        histories = _save(histories, folder / "exposures")
+        histories = exposure_tables.finished(logged, users, config, buckets)
+        histories = exposure_tables.histories(histories, config, buckets, counts.uncompared_arms)
+        histories = _save_in_buckets(histories, folder / "exposures", buckets)
+        if histories.count() != finished:
+            raise DataError("users: the table changed while it was being read. Run the night again.")
         repeats = bool(config.timeline) and not histories.filter(columns.REPEATED).isEmpty()
-        dated = None
-        if inputs.users is None:
+        if users is None:
             population = exposure_tables.exposed_users(logged, config, today)
-        elif config.users and config.users.time:
-            save = partial(_save, path=folder / "absent_users")
-            population, dated = users_tonight(inputs.users, today, config.users.change_log, save)
-            left_out["users", Reason.LATER.value] = dated.later_rows
-            left_out["users", "user not in the newest snapshot"] = dated.gone_users
+        elif isinstance(users, DatedTable):
+            population = users_tonight(users, partial(_save, path=folder / "absent_users"))
+            left_out["users", Reason.LATER.value] = users.summary.later_rows
+            left_out["users", "user not in the newest snapshot"] = users.summary.gone_users
         else:
-            population = inputs.users
+            population = users
         kept = [columns.USER_ID, columns.USER_HASH, columns.ELIGIBLE, columns.UNREADABLE]
         population = population.select(*kept, *map(quoted, exposure_tables.of_users(config)))
         listed = earlier_lists.read_lists(spark, lists, as_of)
         has_dates = inputs.last_day is None
         population = earlier_lists.with_days_since(population, logged, listed, config, today, has_dates)
+        save = partial(_save_in_buckets, buckets=buckets) if repeats else _save
         population = population.repartition(buckets, columns.USER_HASH) if repeats else population
-        population = _save(population, folder / "population")
+        population = save(population, folder / "population")
         if listed:
             _save(earlier_lists.sent(listed, logged, config, today), folder / "sent")
 
@@ -94,12 +102,26 @@ def prepare(
         today=today,
         lists=tuple(each.name for each in lists),
         repeats=repeats,
-        dated_users=dated,
+        dated_users=users.summary if isinstance(users, DatedTable) else None,
         events=summary,
     )
 
 
+def _save_in_buckets(rows: DataFrame, path: Path, buckets: int) -> DataFrame:
+    """Spark drops a repartition that a join has done, so it must not then merge that join's partitions."""
+    conf = rows.sparkSession.conf
+    fixed = {"spark.sql.adaptive.enabled": "false", "spark.sql.shuffle.partitions": str(buckets)}
+    with ExitStack() as restore:
+        for key, value in fixed.items():
+            restore.callback(conf.set, key, str(conf.get(key)))
+            conf.set(key, value)
+        return _save(rows, path)
+
+
 def _save(rows: DataFrame, path: Path) -> DataFrame:
     """Writes the rows, and returns them as read from disk, so that Spark does not compute them twice."""
-    rows.write.option("maxRecordsPerFile", MAX_ROWS_PER_FILE).parquet(path_to_write(path), mode="overwrite")
+    # Trying a dictionary on numbers that seldom repeat takes a quarter of the time.
+    options = {"maxRecordsPerFile": str(MAX_ROWS_PER_FILE), "parquet.enable.dictionary": "false"}
+    options |= {f"parquet.enable.dictionary#{name}": "true" for name, kind in rows.dtypes if kind == "string"}
+    rows.write.options(**options).parquet(path_to_write(path), mode="overwrite")
     return rows.sparkSession.read.schema(rows.schema).parquet(path_to_read(path))

@@ -33,6 +33,7 @@ DEFAULTS = {
     "spark.ui.showConsoleProgress": "false",
     "spark.python.sql.dataFrameDebugging.enabled": "false",  # triples the cost of building a plan
     "spark.sql.codegen.hugeMethodLimit": "8000",  # the JVM only interprets a longer method
+    "spark.sql.requireAllClusterKeysForCoPartition": "false",  # tables in the same buckets join as they lie
     "spark.hadoop.mapreduce.fileoutputcommitter.marksuccessfuljobs": "false",
 }
 EMBEDDED = {

@@ -39,7 +39,7 @@ def validate(
     last_population: int | None = None,
 ) -> GateResult:
     """Faults in the data are returned, not raised: which of them end the night is the caller's choice."""
-    names = ["logged", "population", "events"] if preparation.events else ["logged", "population"]
+    names = ["logged", "exposures", "population", *(["events"] if preparation.events else [])]
     tables = {name: spark.read.parquet(path_to_read(folder / name)) for name in names}
     users = _sample(tables["population"], (columns.USER_HASH,), preparation.population_rows, config, [])
     drift, drift_checks = feature_drift.compare_users(users, config, preparation.profile, champion)
@@ -52,10 +52,10 @@ def _all_checks(
 ) -> Iterator[Check]:
     reason, propensity = F.col(columns.LEFT_OUT), config.exposures.propensity
     finished = tables["logged"].filter(reason.isNull() | ~reason.isin(*map(str, Reason.untimely())))
-    exposures = finished.filter(reason.isNull())
+    exposures = tables["exposures"].filter(~F.col(columns.PROPENSITY).eqNullSafe(1))
 
     yield experiment_design.check_size(preparation)
-    yield from row_suites.check_exposures(finished, config)
+    yield from row_suites.check_exposures(finished, tables["exposures"], config)
     if config.users:
         yield experiment_design.check_join(finished, preparation, config)
     if preparation.events:

@@ -10,7 +10,7 @@ from disco.config import Config
 from disco.data import columns
 from disco.data.preparation import EventSummary, Reason
 from disco.data.spark_text import quoted
-from disco_jobs.joins import timeline
+from disco_jobs.joins import features, timeline
 from disco_jobs.joins.events import meets_hole
 from disco_jobs.joins.overlaps import is_offer, overlapping
 from disco_jobs.reading.input_tables import KEY, Inputs
@@ -33,9 +33,14 @@ def describe_split(config: Config, inputs: Inputs) -> str:
 
 
 def logged(
-    inputs: Inputs, events: DataFrame | None, summary: EventSummary | None, config: Config, today: float
+    inputs: Inputs,
+    users: features.Users | None,
+    events: DataFrame | None,
+    summary: EventSummary | None,
+    config: Config,
+    today: float,
 ) -> DataFrame:
-    """Every exposure, with its outcome, its features, and the reason if it is left out."""
+    """Every exposure, with its outcome, its user's snapshot, and the reason if it is left out."""
     section, rows, time = config.exposures, inputs.exposures, F.col(columns.TIME)
     window = section.outcome_window_days or 0
     if events and summary and section.events:
@@ -49,15 +54,12 @@ def logged(
         Reason.OLD: time < today - (section.training_window_days or math.inf),
         Reason.UNFINISHED: time > today - window,
     }
-    if inputs.users:
-        exposed = timeline.broadcast_if_small(inputs.exposures.select(columns.USER_HASH))
-        snapshots = timeline.up_to(inputs.users, today).join(exposed, columns.USER_HASH, "left_semi")
-        if config.users and config.users.eligible:  # who was eligible then does not matter to training
-            used = [config.id_column(config.users), config.users.time, *config.features]
-            snapshots = _with_faults_in(snapshots, used)
-        rows = timeline.with_snapshots(rows, snapshots, of_users(config))
+    if users:
+        timely = ~F.coalesce(reasons[Reason.LATER] | reasons[Reason.OLD], F.lit(False))
+        snapshots = features.candidates(inputs.exposures.filter(timely), users)
+        rows = timeline.with_snapshots(rows, snapshots)
         reasons[Reason.UNKNOWN_USER] = ~F.col(timeline.KNOWN_USER)
-        reasons[Reason.NO_SNAPSHOT] = ~F.col(timeline.HAS_SNAPSHOT)
+        reasons[Reason.NO_SNAPSHOT] = F.col(timeline.SNAPSHOT).isNull()
     if summary and section.events and not section.events.complete:
         reasons[Reason.UNCOVERED] = meets_hole(summary.holes, window)
     reasons |= overlapping(config, today)
@@ -84,12 +86,21 @@ def _with_faults_in(rows: DataFrame, names: list[str | None]) -> DataFrame:
     return rows.withColumn(columns.UNREADABLE, F.when(F.size(notes) > 0, notes))
 
 
-def histories(log: DataFrame, config: Config, buckets: int, uncompared_arms: tuple[str, ...]) -> DataFrame:
+def finished(log: DataFrame, users: features.Users | None, config: Config, buckets: int) -> DataFrame:
+    """The exposures that go into histories, with their features."""
+    reason = F.col(columns.LEFT_OUT)
+    rows = log.filter(reason.isNull() | (reason == Reason.CERTAIN.value))
+    if users is None or config.users is None:
+        return rows
+    rows = features.with_features(rows, users, of_users(config), buckets)
+    if config.users.eligible:  # who was eligible then does not matter to training
+        return _with_faults_in(rows, [config.id_column(config.users), config.users.time, *config.features])
+    return rows
+
+
+def histories(rows: DataFrame, config: Config, buckets: int, uncompared_arms: tuple[str, ...]) -> DataFrame:
     """Each user's finished exposures. Their files and order do not depend on the input's order."""
-    reason, time = F.col(columns.LEFT_OUT), F.col(columns.TIME)
-    rows = log.filter(reason.isNull() | (reason == Reason.CERTAIN.value)).repartition(
-        buckets, columns.USER_HASH
-    )
+    rows, time = rows.repartition(buckets, columns.USER_HASH), F.col(columns.TIME)
     order = [time, F.col(TIE_BREAK).desc(), F.col(columns.PROPENSITY), F.col(columns.RANDOM)]
     # The model knows nothing of an arm that was never compared with the control.
     latest, repeated = ~F.coalesce(F.col(columns.ARM).isin(*uncompared_arms), F.lit(False)), F.lit(False)
@@ -114,6 +125,7 @@ def histories(log: DataFrame, config: Config, buckets: int, uncompared_arms: tup
         columns.PROPENSITY,
         *_doses(config),
         *map(columns.side, config.sides),
+        *([columns.UNREADABLE] if config.users else []),
     ]
     rows = rows.sortWithinPartitions(columns.USER_HASH, *order)
     return rows.select(_user_id(config), *kept, *map(quoted, of_users(config)))

@@ -11,15 +11,14 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from disco.data import columns
-from disco.data.spark_text import quoted
 from disco_jobs.reading.input_tables import KEY
 
 MILLISECONDS_A_DAY = 86_400_000
 MAX_BROADCAST_ROWS = 3_000_000
 LISTED_ID = "disco_listed_id"  # the id in the type that the users table gives it
 KNOWN_USER = "disco_known_user"
-HAS_SNAPSHOT = "disco_has_snapshot"
-_SNAPSHOT = "disco_snapshot"
+SNAPSHOT = "disco_snapshot"  # its `snapshot_id`; null if there is none
+SNAPSHOT_TIME = "disco_snapshot_time"
 _IS_SNAPSHOT = "disco_is_snapshot"
 _INSTANT = "disco_instant"
 
@@ -29,11 +28,15 @@ def up_to(rows: DataFrame, today: float) -> DataFrame:
     return rows.filter(F.col(columns.TIME).isNull() | (F.col(columns.TIME) <= today))
 
 
-def with_snapshots(exposures: DataFrame, users: DataFrame, features: Sequence[str]) -> DataFrame:
-    """An as-of join: the features of the last snapshot strictly before each exposure, or an undated one."""
-    snapshot, is_snapshot, time = F.col(_SNAPSHOT), F.col(_IS_SNAPSHOT), F.col(columns.TIME)
-    carried = F.struct(columns.USER_ID, columns.UNREADABLE, *map(quoted, features))
-    snapshots = users.select(KEY, time, carried.alias(_SNAPSHOT))
+def snapshot_id() -> Column:
+    return F.xxhash64(columns.USER_HASH, columns.TIME)
+
+
+def with_snapshots(exposures: DataFrame, users: DataFrame) -> DataFrame:
+    """An as-of join: finds the last snapshot strictly before each exposure, or an undated one."""
+    snapshot, is_snapshot, time = F.col(SNAPSHOT), F.col(_IS_SNAPSHOT), F.col(columns.TIME)
+    carried = F.struct(columns.USER_ID, time, snapshot_id().alias(SNAPSHOT))
+    snapshots = users.select(KEY, time, carried.alias(SNAPSHOT))
     instant = F.coalesce(time, F.when(snapshot.isNotNull(), -math.inf).otherwise(math.inf))
     rows = exposures.unionByName(snapshots, allowMissingColumns=True)
     rows = rows.withColumns({_IS_SNAPSHOT: snapshot.isNotNull(), _INSTANT: instant})
@@ -41,27 +44,22 @@ def with_snapshots(exposures: DataFrame, users: DataFrame, features: Sequence[st
     order = Window.partitionBy(KEY).orderBy(_INSTANT, is_snapshot)
     so_far = order.rowsBetween(Window.unboundedPreceding, 0)
     whole = order.rowsBetween(Window.unboundedPreceding, Window.unboundedFollowing)
-    repeats_time = F.lag(is_snapshot).over(order) & (F.lag(time).over(order) == time)
+    repeats_time = F.lag(is_snapshot).over(order) & F.lag(time).over(order).eqNullSafe(time)
     joined = (
         rows.withColumn(columns.TWIN_SNAPSHOT, F.when(is_snapshot, repeats_time.eqNullSafe(True)))
         .withColumns(
             {
                 KNOWN_USER: F.max(is_snapshot).over(whole),
                 columns.TWIN_SNAPSHOT: F.last(columns.TWIN_SNAPSHOT, ignorenulls=True).over(so_far),
-                _SNAPSHOT: F.last(snapshot, ignorenulls=True).over(so_far),
+                SNAPSHOT: F.last(snapshot, ignorenulls=True).over(so_far),
             }
         )
         .filter(~is_snapshot)
     )
-    own, theirs = F.col(columns.UNREADABLE), snapshot[columns.UNREADABLE]
-    return joined.withColumns(
-        {
-            HAS_SNAPSHOT: snapshot.isNotNull(),
-            LISTED_ID: snapshot[columns.USER_ID],
-            columns.UNREADABLE: F.coalesce(F.concat(own, theirs), own, theirs),
-            **{name: snapshot[name] for name in features},
-        }
-    ).drop(_SNAPSHOT, _INSTANT, _IS_SNAPSHOT)
+    found = {LISTED_ID: columns.USER_ID, SNAPSHOT_TIME: columns.TIME, SNAPSHOT: SNAPSHOT}
+    return joined.withColumns({new: snapshot[name] for new, name in found.items()}).drop(
+        _INSTANT, _IS_SNAPSHOT
+    )
 
 
 def with_event_outcomes(
@@ -95,9 +93,9 @@ def with_event_outcomes(
     )
 
 
-def broadcast_if_small(keys: DataFrame) -> DataFrame:
-    """A broadcast join saves shuffling the users' wide rows."""
-    return keys.hint("broadcast" if keys.count() <= MAX_BROADCAST_ROWS else "merge")
+def join_method(keys: int) -> str:
+    """The hint for a table of this many keys. A broadcast saves shuffling the other table."""
+    return "broadcast" if keys <= MAX_BROADCAST_ROWS else "merge"
 
 
 def _instant() -> Column:

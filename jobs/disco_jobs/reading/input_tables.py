@@ -20,6 +20,7 @@ from disco_jobs.reading.sources import KEPT, RawTable, open_table
 from disco_jobs.reading.typed_columns import CellReader
 
 KEY = "disco_key"  # the user id as text
+FILE = "disco_file"  # the one that a row of the users table came from; empty for a catalog's table
 
 
 @dataclass(frozen=True)
@@ -176,20 +177,20 @@ def _nearest_offer(config: Config) -> Column:
 def _users(reader: CellReader, eligible: str | None) -> DataFrame:
     if eligible:
         reader.flag(eligible, columns.ELIGIBLE)
-    rows = _with_nulls(reader.rows(), columns.TIME).withColumn(columns.USER_HASH, F.xxhash64(KEY))
+    in_files = PLACE in reader.table.rows.columns
+    rows = _with_nulls(reader.rows(PLACE) if in_files else reader.rows(), columns.TIME)
+    file = F.col(PLACE)["file_path"] if in_files else F.lit("")
+    rows = rows.withColumns({columns.USER_HASH: F.xxhash64(KEY), FILE: file}).drop(PLACE)
     rows = rows if eligible else rows.withColumn(columns.ELIGIBLE, F.lit(True))
     source, kept, time = reader.table.source, F.col(KEPT), F.col(columns.TIME)
     if not (source.filter and getattr(source, "time", None)):
         return rows.filter(kept).drop(KEPT)
     # Dropping the row that closes an account would bring back the one before it, so it stays, ineligible.
-    first_kept = F.min(F.when(kept, time)).over(Window.partitionBy(KEY))
-    none_kept_then = ~F.max(kept).over(Window.partitionBy(KEY, time))
-    return (
-        rows.withColumn(columns.ELIGIBLE, F.col(columns.ELIGIBLE) & kept)
-        .withColumn(KEPT, kept | ((time > first_kept) & none_kept_then))
-        .filter(kept)
-        .drop(KEPT)
-    )
+    moments = rows.groupBy(KEY, time).agg(F.max(kept).alias(KEPT))
+    after_kept = time > F.min(F.when(kept, time)).over(Window.partitionBy(KEY))
+    closing = moments.withColumn(KEPT, after_kept & ~kept).filter(kept)
+    closed = rows.filter(~kept).join(closing, [KEY, columns.TIME], "left_semi")
+    return rows.filter(kept).unionByName(closed.withColumn(columns.ELIGIBLE, F.lit(False))).drop(KEPT)
 
 
 def _events(reader: CellReader, value: str | None) -> DataFrame:

@@ -58,7 +58,8 @@ class CellReader:
             number = F.coalesce(number, parsing.yes_or_no(raw)) if yes_no else number
             bad = F.coalesce(infinite, ~parsing.is_gap(F.trim(raw)))
         elif isinstance(self.table.type_of(name), FLOATS):
-            number = F.when(~raw.isNaN(), raw)
+            number = F.nanvl(raw, F.lit(None).cast(self.table.type_of(name)))
+            bad = F.abs(raw.cast(kind)) == float("inf")  # not from `number`, which would be computed again
         else:
             self._require(name, NUMBERS, "numbers")
             number, bad = raw, None
@@ -120,9 +121,9 @@ class CellReader:
         checked = [each for each in self._targets.values() if each.bad is not None]
         # The fixed text is one literal, which keeps the plan small when there are many features.
         subjects = json.dumps([[each.column, each.wanted] for each in checked])
-        verdicts = F.array([each.bad for each in checked if each.bad is not None])
+        verdicts = [each.bad for each in checked if each.bad is not None]
         cells = F.arrays_zip(
-            verdicts.alias("bad"),
+            F.array(verdicts).alias("bad"),
             F.array([_raw(each.column).cast("string") for each in checked]).alias("value"),
             F.from_json(F.lit(subjects), "array<array<string>>").alias("subject"),
         )
@@ -131,7 +132,7 @@ class CellReader:
             lambda cell: self._note(cell["subject"][0], cell["value"], cell["subject"][1]),
         )
         ragged = self._note(F.lit(""), F.trim(RAGGED), F.lit("a row with as many cells as the header"))
-        any_bad = F.array_contains(verdicts.cast("array<boolean>"), True)
+        any_bad = F.greatest(F.lit(False), F.lit(False), *verdicts)
         return F.when(F.col(RAGGED).isNotNull(), F.array(ragged)).when(any_bad, notes)
 
     def _note(self, column: Column, value: Column, wanted: Column) -> Column:

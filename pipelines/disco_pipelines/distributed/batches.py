@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import ray.data
 from ray.data.block import BlockMetadata
 
-from disco.data.columns import PREFIX
+from disco.data.columns import PREFIX, UNREADABLE
 from disco.errors import DiscoError
 
 BatchFunction = Callable[[pa.Table], pa.Table]
@@ -78,7 +78,7 @@ def names(files: Sequence[Path]) -> Batches:
 def columns_with(folder: Path, features: Collection[str]) -> list[str]:
     """A prepared table's own columns, and these of its features."""
     names = pq.read_schema(parquet_files(folder)[0]).names
-    return [name for name in names if name in features or name.startswith(PREFIX)]
+    return [name for name in names if name in features or (name.startswith(PREFIX) and name != UNREADABLE)]
 
 
 def count_rows(folder: Path) -> int:

@@ -92,9 +92,15 @@ def test_latest_is_the_last_finished_exposure_even_if_it_was_certain(dated):
     assert found.to_numpy().tolist() == expected[["coupon", "retained", "spend"]].to_numpy().tolist()
 
 
-def test_a_users_exposures_and_tonights_row_are_in_the_same_bucket(dated):
+@pytest.mark.parametrize("broadcast_bytes", [-1, 10_000_000])
+def test_a_users_exposures_and_tonights_row_are_in_the_same_bucket(night, spark, broadcast_bytes, request):
+    request.addfinalizer(lambda: spark.conf.unset("spark.sql.autoBroadcastJoinThreshold"))
+    spark.conf.set("spark.sql.autoBroadcastJoinThreshold", broadcast_bytes)
+    exposures, snapshots, _ = history()
+    prepared = night(exposures, (snapshots, {"time": "at"}), **SETTINGS)
+
     def buckets(name):
-        files = (dated[0].folder / name).glob("*.parquet")
+        files = (prepared.folder / name).glob("*.parquet")
         return {
             (user, file.name.split("-")[1]) for file in files for user in pd.read_parquet(file).disco_user_id
         }
@@ -102,7 +108,29 @@ def test_a_users_exposures_and_tonights_row_are_in_the_same_bucket(dated):
     logged, tonight = buckets("exposures"), buckets("population")
     assert logged <= tonight
     assert len(dict(tonight)) == len(tonight)
-    assert len({bucket for _, bucket in logged}) == dated[0].spark.sparkContext.defaultParallelism
+    assert len({bucket for _, bucket in logged}) == spark.sparkContext.defaultParallelism
+
+
+def test_a_file_for_each_day_gives_the_same_features_though_days_and_users_are_missing(night, tmp_path):
+    random, (exposures, *_) = np.random.default_rng(0), history()
+    days = pd.date_range(day("01-20"), day("04-02")).drop([day("03-01"), day("03-02"), day("03-03")])
+    snapshots = pd.MultiIndex.from_product([range(120), days], names=["user_id", "at"]).to_frame(index=False)
+    late = (snapshots.user_id < 10) & (snapshots["at"] < day("03-08"))
+    away = snapshots.user_id.between(10, 20) & snapshots["at"].between(day("01-25"), day("03-15"))
+    snapshots = snapshots[~late & ~away].assign(city="a")
+    snapshots["spend"] = random.random(len(snapshots)).astype("float32")
+    (folder := tmp_path / "100% of our users").mkdir()
+    for when, rows in snapshots.groupby("at"):
+        rows.to_parquet(folder / f"as of {when:%d %b}.parquet")
+
+    prepared = night(exposures, (folder, {"time": "at"}), **SETTINGS)
+    expected = joined_by_pandas(exposures, snapshots)
+    assert prepared.left_out["exposures", Reason.NO_SNAPSHOT] == (expected.reason == Reason.NO_SNAPSHOT).sum()
+    expected = expected[expected.reason.isin(["", Reason.CERTAIN])]
+    assert prepared.by_user("exposures").spend.tolist() == expected.spend.tolist()
+    assert (
+        prepared.by_user("population").spend.tolist() == snapshots.spend[snapshots["at"] == TONIGHT].tolist()
+    )
 
 
 def test_a_backfill_gives_what_that_night_gave_whatever_the_layout(night, dated, tmp_path):

@@ -24,7 +24,8 @@ class Rule:
     explain: Callable[[DataFrame, Config], list[str]]  # scans the table, so it is called only on a failure
 
 
-def check_exposures(finished: DataFrame, config: Config) -> Iterator[Check]:
+def check_exposures(finished: DataFrame, with_features: DataFrame, config: Config) -> Iterator[Check]:
+    finished = _with_faults_of_snapshots(finished, with_features) if config.users else finished
     key = F.concat(F.col(columns.USER_ID).cast("string"), F.lit(" "), F.col(columns.TIME).cast("string"))
     # A row that was not random needs no propensity.
     propensity = F.when(F.col(columns.RANDOM), F.col(columns.PROPENSITY)).otherwise(1)
@@ -47,6 +48,14 @@ def check_events(events: DataFrame, config: Config) -> Iterator[Check]:
     section = config.exposures.events
     rules = [_filled(columns.VALUE, section.value)] if section and section.value else []
     return _check("events", events.filter(F.col(columns.USER_ID).isNotNull()), rules, config)
+
+
+def _with_faults_of_snapshots(finished: DataFrame, with_features: DataFrame) -> DataFrame:
+    own, theirs, key = F.col(columns.UNREADABLE), F.col("disco_theirs"), "disco_row"
+    row = F.xxhash64(columns.USER_HASH, columns.TIME).alias(key)
+    faults = with_features.filter(own.isNotNull()).groupBy(row).agg(F.first(own).alias("disco_theirs"))
+    both = F.coalesce(F.concat(own, theirs), own, theirs)
+    return finished.select("*", row).join(faults, key, "left").withColumn(columns.UNREADABLE, both)
 
 
 def _check(

@@ -1,0 +1,1 @@
+"""Whole nights, timed through the command."""
