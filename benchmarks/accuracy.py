@@ -18,14 +18,13 @@ import pandas as pd
 
 from benchmarks import public_data
 from benchmarks.peers import PEERS, Peer
-from benchmarks.reporting import markdown, rmse
+from benchmarks.reporting import TEST_SEED, markdown, rmse
 from disco import DiscoModel, metrics
 from disco.simulate import paper, worlds
 from disco.simulate.experiment import Experiment
 
 METHODS = ("DiscoModel", *PEERS)
 SEEDS = (0, 1, 2)
-TEST_SEED = 1_000
 
 Figures = dict[str, float]
 

@@ -1,10 +1,13 @@
-"""Training and scoring on a card. Without one it runs on the CPU, which checks only that it works.
+"""Training and scoring on a card.
 
-python -m benchmarks.gpu --rows 4_000_000
+python -m benchmarks.gpu
 """
 
-import argparse
+import os
+import shutil
 import time
+from datetime import date
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
@@ -13,80 +16,86 @@ import numpy as np
 import pandas as pd
 import torch
 
-from benchmarks.accuracy import TEST_SEED
-from benchmarks.reporting import markdown, rmse, seconds
+from benchmarks.parquet_scoring import USERS_PER_FILE, write_population
+from benchmarks.reporting import TEST_SEED, markdown, seconds
+from benchmarks.scaling import TimedFit, by_rows, error, on_ray_train, prepared
 from disco import DiscoModel
-from disco.config import ModelSettings, Train
+from disco.config import Train
 from disco.config.runtime import Ray
-from disco.data import columns, frames
 from disco.data.profile import Profile
 from disco.model.inference import scoring
 from disco.simulate import paper
 from disco_pipelines.engines import ray_session
 
 PHASES = ("trends", "details")  # every fit runs both, and Ray Train saves a checkpoint between them
+SCORED_USERS = (8_000_000, 64_000_000)  # two sizes tell a job's start from its rate
 
 
-def in_process(rows: pd.DataFrame, profile: Profile, device: str) -> tuple[DiscoModel, float]:
-    """The model, and the seconds that a round takes."""
+def in_process(rows: pd.DataFrame, profile: Profile) -> TimedFit:
     ends: list[tuple[str, float]] = []
-    model = DiscoModel(device=device).fit_prepared(
-        profile,
-        [rows],
-        on_progress=lambda now: ends.append((now.phase, time.time())),
+    started = time.time()
+    model = DiscoModel().fit_prepared(
+        profile, [rows], on_progress=lambda now: ends.append((now.phase, time.time()))
     )
-    return model, round_seconds(ends)
+    return TimedFit(model, ends, time.time() - started)
 
 
-def on_ray_train(rows: pd.DataFrame, profile: Profile, workers: int) -> tuple[DiscoModel, float]:
-    from disco_pipelines.distributed.training_job import TrainingJob
-
-    with TemporaryDirectory() as folder:
-        rows.assign(**{columns.HOLDOUT: False, columns.USER_ID: 0}).to_parquet(Path(folder, "rows.parquet"))
-        job = TrainingJob(Path(folder), profile, ModelSettings(), Path(folder))
-        job.run(Train(workers=workers))
-        ends = [(entry["phase"], entry["time"]) for entry in job.history()]
-        return DiscoModel.load(job.model), round_seconds(ends)
+def round_seconds(fit: TimedFit) -> float:
+    return float(np.mean(np.diff([end for phase, end in fit.ends if phase in PHASES])))
 
 
-def round_seconds(ends: list[tuple[str, float]]) -> float:
-    return float(np.mean(np.diff([end for phase, end in ends if phase in PHASES])))
+def loops(users: int) -> tuple[pd.DataFrame, DiscoModel]:
+    rows, profile = prepared(users)
+    with patch("disco.model.training.loop.as_cuda_graph", lambda work, _: work):
+        fits = {"Eager": in_process(rows, profile)}
+    fits["Default"] = in_process(rows, profile)
+    for workers in sorted({1, torch.cuda.device_count()}):
+        fits[f"Ray Train, workers = {workers}"] = on_ray_train(rows, profile, Train(workers=workers))
+    eager = round_seconds(fits["Eager"])
+    figures = {name: (eager / round_seconds(fit), error(fit.model)) for name, fit in fits.items()}
+    return pd.DataFrame(figures, index=["Speed over eager", "Error"]).T.rename_axis("Loop"), fits[
+        "Default"
+    ].model
 
 
 @torch.inference_mode()
-def scoring_rate(model: DiscoModel, frame: pd.DataFrame, device: str) -> float:
-    predictor = model.to(device).predictor
-    values = predictor.encoder(frame)[:, : scoring.CHUNK_ROWS[device]].to(device)
+def on_the_card(model: DiscoModel) -> str:
+    frame = paper.figure_3(scoring.CHUNK_ROWS["cuda"], seed=TEST_SEED).frame
+    on_cpu, predictor = model.uplift(frame), model.to("cuda").predictor
+    values = predictor.encoder(frame).cuda()
     # Reading one number back waits for the card to finish.
-    return values.shape[1] / seconds(lambda: predictor.outcomes(values)[0, 0].item())
+    rate = len(frame) / seconds(lambda: predictor.outcomes(values)[0, 0].item())
+    gap = ((model.uplift(frame) - on_cpu).abs().max() / on_cpu.std()).max()
+    return f"Layer 2, data on the card: {rate:,.0f} rows/s, within {gap:.3%} of the CPU's spread\n"
+
+
+def parquet_to_parquet(model: DiscoModel, folder: Path) -> pd.DataFrame:
+    """The files are links to one, so the disk plays no part in reading."""
+    from disco_pipelines.distributed.scoring_job import Scorer
+
+    model.save(folder / "model")
+    scorer, source, target = Scorer(folder / "model", 1, date.today()), folder / "users", folder / "scores"
+    write_population(source, USERS_PER_FILE)
+    times: dict[tuple[str, int], float] = {}
+    for users in SCORED_USERS:
+        for number in range(len(os.listdir(source)), users // USERS_PER_FILE):
+            (source / f"{number}.parquet").hardlink_to(source / "0.parquet")
+        for device in ("cpu", "cpu", "auto", "gpu"):  # the first pays for the workers' imports
+            shutil.rmtree(target, ignore_errors=True)
+            times[device, users] = seconds(partial(scorer.write_scores, source, target, device), enough=0)
+    table = pd.Series(times).unstack().rename_axis("Seconds on")
+    rate = np.diff(SCORED_USERS)[0] / (table.iloc[:, 1] - table.iloc[:, 0])
+    return table.assign(**{"Start, s": table.iloc[:, 0] - SCORED_USERS[0] / rate, "Rows/s after it": rate})
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=4_000_000)
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    world, test = paper.figure_3(parser.parse_args().rows), paper.figure_3(100_000, seed=TEST_SEED)
-    roles = frames.Roles(world.features, (), ["arm"], 0, None, "outcome", None, None, None)
-    rows, profile, _ = frames.prepare(world.frame, roles)
-
-    with patch("disco.model.training.loop.as_cuda_graph", lambda work, _: work):
-        fits = {"Eager": in_process(rows, profile, device)}
-    fits["Default"] = in_process(rows, profile, device)
-    with ray_session(Ray()):
-        for workers in sorted({1, max(torch.cuda.device_count(), 1)}):
-            fits[f"Ray Train, workers = {workers}"] = on_ray_train(rows, profile, workers)
-    truth = test.uplift.rename(columns=str)
-    figures = {
-        name: (fits["Eager"][1] / each, rmse(model.uplift(test.frame), truth))
-        for name, (model, each) in fits.items()
-    }
-    print(markdown(pd.DataFrame(figures, index=["Speed over eager", "Error"]).T.rename_axis(device)))
-
-    model = fits["Default"][0]
-    on_cpu = model.uplift(test.frame)
-    print(f"Layer 2, data on the device: {scoring_rate(model, world.frame, device):,.0f} rows/s")
-    gap = ((model.uplift(test.frame) - on_cpu).abs().max() / on_cpu.std()).max()
-    print(f"Largest difference from the CPU: {gap:.3%} of the uplift's spread")
+    by_rows(2_000)  # starts CUDA
+    print(markdown(by_rows(100_000, 1_000_000, 10_000_000)), flush=True)
+    with ray_session(Ray()), TemporaryDirectory() as folder:
+        table, model = loops(2_000_000)
+        print(markdown(table), flush=True)
+        print(markdown(parquet_to_parquet(model, Path(folder))), flush=True)
+    print(on_the_card(model))
 
 
 if __name__ == "__main__":

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from benchmarks import public_data
-from benchmarks.accuracy import SEEDS, TEST_SEED
-from benchmarks.reporting import markdown, rmse
+from benchmarks.accuracy import SEEDS
+from benchmarks.reporting import TEST_SEED, markdown, rmse
 from disco import DiscoModel
 from disco.simulate import paper, worlds
 

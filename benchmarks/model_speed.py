@@ -16,8 +16,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from benchmarks.accuracy import METHODS, TEST_SEED, learner
-from benchmarks.reporting import markdown, rmse, seconds
+from benchmarks.accuracy import METHODS, learner
+from benchmarks.reporting import TEST_SEED, markdown, rmse, seconds
 from disco import DiscoModel
 from disco.config.runtime import Ray
 from disco.simulate import paper, worlds

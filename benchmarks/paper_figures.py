@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from benchmarks.accuracy import TEST_SEED
 from benchmarks.layer_3 import at_arm
 from benchmarks.peers import Peer
+from benchmarks.reporting import TEST_SEED
 from disco import DiscoModel, metrics
 from disco.simulate import paper
 from disco.simulate.experiment import Experiment

@@ -7,16 +7,13 @@ import argparse
 import shutil
 from collections.abc import Callable
 from datetime import date
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
-import torch
 
-from benchmarks.peers import PEERS, Peer
 from benchmarks.reporting import markdown, seconds
 from disco import DiscoModel
 from disco.config.runtime import Ray
@@ -26,6 +23,7 @@ from disco_pipelines.engines import ray_session
 
 USERS_PER_FILE = 500_000
 ROUNDS = 3
+PEER = "DR-learner"  # the fastest
 
 
 def write_population(folder: Path, users: int) -> None:
@@ -37,13 +35,14 @@ def write_population(folder: Path, users: int) -> None:
         pq.write_table(pa.table(frame), folder / f"{start}.parquet")
 
 
-def measure(folder: Path, users: int, peer_name: str) -> pd.Series:
+def measure(folder: Path, users: int) -> pd.Series:
+    from benchmarks.peers import Peer  # not at the top, so that `benchmarks.gpu` needs no peer
     from disco_pipelines.distributed.batches import map_parquet
     from disco_pipelines.distributed.scoring_job import Scorer
 
     source, target, world = folder / "population", folder / "scores", paper.figure_3(100_000)
     write_population(source, users)
-    model, peer = (learner.fit(world.frame, **world.roles) for learner in (DiscoModel(), Peer(peer_name)))
+    model, peer = (learner.fit(world.frame, **world.roles) for learner in (DiscoModel(), Peer(PEER)))
     model.save(folder / "model")
     scorer, features = Scorer(folder / "model", 1, date.today()), world.features
 
@@ -63,13 +62,8 @@ def measure(folder: Path, users: int, peer_name: str) -> pd.Series:
             source, read_by_model, no_model, target
         ),
         "DiscoModel": lambda: scorer.write_scores(source, target),
-        peer_name: lambda: map_parquet(source, None, with_peer, target),
+        PEER: lambda: map_parquet(source, None, with_peer, target),
     }
-    if torch.cuda.is_available():
-        for device in ("cpu", "gpu"):
-            jobs[f"DiscoModel, score.device = {device}"] = partial(
-                scorer.write_scores, source, target, device
-            )
 
     def rate(job: Callable[[], object]) -> float:
         shutil.rmtree(target, ignore_errors=True)
@@ -83,10 +77,9 @@ def measure(folder: Path, users: int, peer_name: str) -> pd.Series:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--users", type=int, default=8_000_000)
-    parser.add_argument("--peer", choices=PEERS, default="DR-learner")
     arguments = parser.parse_args()
     with TemporaryDirectory() as folder, ray_session(Ray()):
-        print(markdown(measure(Path(folder), arguments.users, arguments.peer).to_frame()))
+        print(markdown(measure(Path(folder), arguments.users).to_frame()))
 
 
 if __name__ == "__main__":

@@ -6,6 +6,8 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
+TEST_SEED = 1_000  # of the rows that are never tuned on
+
 
 def rmse(answers: pd.DataFrame, truth: pd.DataFrame) -> float:
     """Over all rows and arms, matched by label."""

@@ -12,9 +12,11 @@ import pandas as pd
 
 def twin_sets(features: pd.DataFrame, exposure: pd.DataFrame) -> np.ndarray:
     """For each row, the position of the first of its twins, or its own."""
-    alike = pd.util.hash_pandas_object(features, index=False).reset_index(drop=True)
-    if alike.is_unique:
-        return np.arange(len(alike))
+    most_varied = features[features.head(1000).nunique().nlargest(3).index]
+    for compared in (most_varied, features):  # a few columns tell most tables' rows apart
+        alike = pd.util.hash_pandas_object(compared, index=False).reset_index(drop=True)
+        if np.diff(np.sort(alike)).all():
+            return np.arange(len(alike))
     content = pd.util.hash_pandas_object(exposure.assign(features=alike), index=False)
     copies = content.groupby(content).transform("size")
     fewest = copies.groupby(alike).transform("min")

@@ -21,6 +21,8 @@ from disco.evaluation.records import Assessment, Comparison, Evaluation, History
 
 Model = TypeVar("Model", bound=Scorer)
 
+SAMPLE_ROWS = 20_000  # of the holdout, for an evaluator's `sample`
+
 
 class Scores(NamedTuple):
     role: str

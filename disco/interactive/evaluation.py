@@ -14,14 +14,12 @@ from disco.data.frame_kinds import as_pandas
 from disco.data.labels import label_of
 from disco.data.profile import Profile
 from disco.errors import ConfigError
-from disco.evaluation.evaluator import Evaluator
+from disco.evaluation.evaluator import SAMPLE_ROWS, Evaluator
 from disco.interactive import holdout
 from disco.interactive.measurements import Measurements
 from disco.interactive.segments import SEGMENT, segments_of
 from disco.model.api import DiscoModel
 from disco.model.published import forecasts_from_past
-
-SAMPLE_ROWS = 20_000
 
 
 def evaluate(

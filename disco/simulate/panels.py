@@ -143,7 +143,7 @@ class PanelWorld:
         return np.asarray(chance - (y > 0) * ((np.log(y + (y == 0)) - size) / ORDER_SPREAD) ** 2 / 2)
 
 
-def gain_of_top(scores: pd.DataFrame, truth: pd.DataFrame, share: float = 0.3) -> float:
-    """The mean true uplift of the users whom the scores rank highest, averaged over the offers."""
-    top = scores[truth.columns].rank(method="first", pct=True) > 1 - share
+def gain_of_top(scores: pd.DataFrame, truth: pd.DataFrame) -> float:
+    """The mean true uplift of the 30% whom the scores rank highest, averaged over the offers."""
+    top = scores[truth.columns].rank(method="first", pct=True) > 0.7
     return float(truth[top].mean().mean())

@@ -21,6 +21,7 @@ from disco.model.outcomes.family import Parameters
 from disco.model.training import collectives
 
 CHUNK = 4096  # rows at a time in a pass over the examples, so that the layers stay in the cache
+CARD_CHUNK = 32_768  # a card waits for kernel launches instead
 
 
 class Exposures(NamedTuple):
@@ -68,6 +69,11 @@ class Examples(NamedTuple):
         return torch.arange(len(self.fold_key), device=self.fold_key.device)
 
 
+def in_chunks(by_row: Tensor) -> tuple[Tensor, ...]:
+    """Along the last axis."""
+    return torch.split(by_row, CARD_CHUNK if by_row.is_cuda else CHUNK, dim=-1)
+
+
 def fold_keys(user_hash: np.ndarray, seed: int) -> np.ndarray:
     return np.asarray(pd.util.hash_array(user_hash ^ seed) >> 1, np.int64)
 
@@ -90,26 +96,33 @@ def collect(predictor: Predictor, batches: Iterable[Table], seed: int) -> tuple[
         for name, parts in labels.items():
             parts.append(as_labels(batch[name]))
     predictor = predictor.changed({}, rare_levels=_rare_levels(predictor.spec.profile, labels))
-    keys = fold_keys(np.concatenate(users), seed)
-    outcomes = torch.cat([part.outcome for part in now]).numpy()
-    order = torch.from_numpy(np.lexsort((outcomes, np.concatenate(times), keys)))
+    device = predictor.device
+    keys = torch.from_numpy(fold_keys(np.concatenate(users), seed)).to(device)
+    order = _order(keys, torch.from_numpy(np.concatenate(times)), torch.cat([part.outcome for part in now]))
 
     # Each batch goes straight to its sorted place, so that the features are never held three times.
-    sorted_values = torch.empty(len(order), len(slots))
-    for places in reversed(order.argsort().split([len(part) for part in users])):
+    sorted_values = torch.empty(len(order), len(slots), device=device)
+    sorted_places = torch.empty_like(order).scatter_(0, order, torch.arange(len(order), device=device))
+    for places in reversed(sorted_places.split([len(part) for part in users])):
         encoded = values.pop()
         for name in predictor.spec.rare_levels:
             encoded.numpy()[slots.index((name, False))] = predictor.encoder.codes(name, labels[name].pop())
-        sorted_values[places] = encoded.T
-    if predictor.spec.profile.timeline and not (kept := torch.from_numpy(thinned(keys[order]))).all():
-        order, sorted_values = order[kept], sorted_values[kept]
-    device = predictor.device
-    return predictor, Examples(
-        slots,
-        sorted_values.to(device),
-        torch.from_numpy(keys)[order].to(device),
-        _balance_periods(_join(now, order, device), predictor.coder.treatment),
-    )
+        sorted_values[places] = encoded.to(device).T
+    if predictor.spec.profile.timeline and not (kept := thinned(keys[order].cpu().numpy())).all():
+        order, sorted_values = order[torch.from_numpy(kept)], sorted_values[torch.from_numpy(kept)]
+    exposures = _balance_periods(_join(now, order), predictor.coder.treatment)
+    return predictor, Examples(slots, sorted_values, keys[order], exposures)
+
+
+def _order(keys: Tensor, *tie_breaks: Tensor) -> Tensor:
+    """As `np.lexsort` would give, but on the device of `keys`."""
+    in_order, order = keys.sort(stable=True)
+    if in_order.diff().all():
+        return order
+    order = torch.arange(len(keys), device=keys.device)
+    for values in reversed([keys, *tie_breaks]):
+        order = order[values.to(keys.device)[order].argsort(stable=True)]
+    return order
 
 
 def _rare_levels(profile: Profile, labels: dict[str, list[pa.DictionaryArray]]) -> dict[str, tuple[str, ...]]:
@@ -149,8 +162,8 @@ def _exposures(predictor: Predictor, batch: Table) -> Exposures:
     )
 
 
-def _join(parts: list[Exposures], order: Tensor, device: torch.device) -> Exposures:
-    joined = Exposures(*(torch.cat(pieces)[order].to(device) for pieces in zip(*parts, strict=True)))
+def _join(parts: list[Exposures], order: Tensor) -> Exposures:
+    joined = Exposures(*(torch.cat(pieces).to(order.device)[order] for pieces in zip(*parts, strict=True)))
     total, count = collectives.all_sum(torch.stack([joined.weight.sum(), (joined.weight > 0).sum()]))
     unit = count / total.clamp_min(1e-12)
     return joined._replace(weight=joined.weight * unit, design_weight=joined.design_weight * unit)

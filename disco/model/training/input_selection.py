@@ -11,7 +11,7 @@ from disco.model.inputs import Input
 from disco.model.nn.encoding import PiecewiseLinear
 from disco.model.nn.predictor import Predictor
 from disco.model.training import collectives
-from disco.model.training.examples import CHUNK, Examples
+from disco.model.training.examples import CHUNK, Examples, in_chunks
 from disco.model.training.hyperparameters import HYPER
 from disco.model.training.optimiser import GroupLasso
 
@@ -29,7 +29,7 @@ def significant(predictor: Predictor, examples: Examples) -> list[Input]:
     rows = examples.rows[: int(CHUNK * predictor.spec.profile.outcome.rarity(HYPER.common_rate))]
     selector = predictor.abduction.feature_encoder.selector.detach().flatten(0, 1)
     wald = selector.new_zeros(selector.shape[1])
-    for part in rows.split(CHUNK):
+    for part in in_chunks(rows):
         inputs, gradient = _first_layer(predictor, examples, part)
         wald += (inputs * (selector.T @ gradient.flatten(0, 1))).square().sum(1)
     collectives.all_sum(wald.mul_(len(examples.fold_key) / len(rows)))
@@ -77,7 +77,7 @@ def _score_test(
     """The sum over rows of each residual times each candidate, and its variance: (residuals, candidates)."""
     basis = PiecewiseLinear(candidates, examples.slots).to(examples.values.device)
     score = variance = examples.values.new_zeros(())
-    for rows in examples.rows[: SEARCH_ROWS // collectives.count()].split(CHUNK):
+    for rows in in_chunks(examples.rows[: SEARCH_ROWS // collectives.count()]):
         residual, inputs = residuals(rows), basis(examples.values[rows].T)
         score = score.addmm(residual, inputs.T)
         variance = variance.addmm(residual.square(), inputs.square_().T)

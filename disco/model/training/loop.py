@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from disco.model.training import collectives
 from disco.model.training.checkpoint import Checkpointer
 from disco.model.training.cuda_graphs import as_cuda_graph
-from disco.model.training.examples import CHUNK
+from disco.model.training.examples import in_chunks
 from disco.model.training.hyperparameters import HYPER
 from disco.model.training.optimiser import Adam, GroupLasso
 
@@ -42,7 +42,7 @@ class Phase:
     def validate(self, loss: Loss) -> Tensor:
         """The mean of `loss` over the rows that each member holds out."""
         sums = self.weight.new_zeros(2)
-        for part in self._validation_rows.split(CHUNK):
+        for part in in_chunks(self._validation_rows):
             weight = self.weight[part] * self.held_out[:, part]
             sums += torch.stack([(loss(part) * weight).sum(), weight.sum()])
         total, weight = collectives.all_sum(sums)

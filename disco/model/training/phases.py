@@ -37,11 +37,15 @@ MAX_OFFSET = 1e6  # of the outcome, in its deviations
 class Plan:
     """How much work a table of this size needs."""
 
-    def __init__(self, profile: Profile, settings: ModelSettings) -> None:
+    def __init__(self, profile: Profile, settings: ModelSettings, device: torch.device) -> None:
         rows = profile.rows
         largest = int(HYPER.max_batch * min(profile.outcome.rarity(HYPER.common_rate), HYPER.max_rarity))
-        self.batch_size = min(max(rows // 16, HYPER.min_batch), largest)
-        steps = max(HYPER.min_steps, int(0.8 * math.sqrt(rows)), rows // self.batch_size)  # an epoch or more
+        batch_size = min(max(rows // 16, HYPER.min_batch), largest)
+        steps = max(HYPER.min_steps, int(0.8 * math.sqrt(rows)), rows // batch_size)  # an epoch or more
+        # A smaller batch is hardly quicker, so more workers take whole batches in fewer steps.
+        at_once = collectives.count() * (HYPER.card_batches if device.type == "cuda" else 1)
+        joined = max(min(at_once, steps / HYPER.min_joined_steps), 1)
+        self.batch_size, steps = int(batch_size * joined), math.ceil(steps / joined)
         self.steps = min(steps, settings.max_steps or steps)  # in each phase
         self.members, self.folds = HYPER.ensembles[(rows > HYPER.small_rows) + (rows > HYPER.large_rows)]
         self.fine_pieces = min(rows // 64, 50 if rows <= HYPER.small_rows else 100)  # 64 rows or more a ramp
@@ -82,7 +86,7 @@ class _Fit:
         checkpointer: Checkpointer,
     ) -> None:
         self.seed, self.checkpointer = settings.seed, checkpointer
-        self.plan = Plan(profile, settings)
+        self.plan = Plan(profile, settings, device)
         self.candidates = all_inputs(profile.features, profile.rows, HYPER.coarse_pieces)
         self.trend_inputs = tuple(each for each in self.candidates if not each.detail)
         members = 1 if settings.loss == "paper" else self.plan.members

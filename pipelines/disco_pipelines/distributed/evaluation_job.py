@@ -13,15 +13,13 @@ from disco.config import Config
 from disco.data import columns
 from disco.data.profile import Profile
 from disco.evaluation.assessment import Sums
-from disco.evaluation.evaluator import Evaluator, merge
+from disco.evaluation.evaluator import SAMPLE_ROWS, Evaluator, merge
 from disco.evaluation.list_check import ListCheck
 from disco.evaluation.records import Evaluation
 from disco.evaluation.spending import Check
 from disco.model.api import DiscoModel
 from disco.model.published import forecasts_from_past
 from disco_pipelines.distributed import batches, buckets
-
-SAMPLE_ROWS = 20_000
 
 
 def evaluate(
@@ -77,7 +75,7 @@ def _over_holdout(exposures: Path, needed: list[str], summarise: Callable[[pa.Ta
 
 def _sample(exposures: Path, needed: list[str], rows: int) -> pa.Table:
     """The held-out rows with the lowest hashes, which are the same whatever the files' layout."""
-    prepared = ds.dataset([str(file) for file in batches.parquet_files(exposures)])
+    prepared = ds.dataset(exposures)
     held_out = pc.field(columns.HOLDOUT)
     lowest = np.empty(0, np.int64)
     for batch in prepared.to_batches([columns.USER_HASH], filter=held_out):

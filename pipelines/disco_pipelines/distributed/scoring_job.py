@@ -71,7 +71,7 @@ class Scorer:
         def of_bucket(file: Path) -> Iterator[pa.Table]:
             yield self.counterfactuals(buckets.read_bucket(exposures, file, needed, wanted))
 
-        expected = ds.dataset([str(file) for file in batches.parquet_files(exposures)]).count_rows(latest)
+        expected = ds.dataset(exposures).count_rows(latest)
         gpus = gpus_for(self.counterfactuals, exposures, device)
         return batches.map_files(buckets.first_files(exposures), of_bucket, target, expected, gpus)
 

@@ -11,7 +11,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import ray.train
 import torch
@@ -27,6 +26,7 @@ from disco.data.profile import Profile
 from disco.errors import DiscoError
 from disco.model.api import Design, DiscoModel, Progress
 from disco_pipelines.distributed import batches
+from disco_pipelines.distributed.buckets import read_share
 from disco_pipelines.distributed.placement import Placement, place
 from disco_pipelines.distributed.trainer import FileRendezvous, Trainer
 
@@ -122,12 +122,11 @@ class TrainingJob:
         return digests
 
     def _own_rows(self) -> Iterator[pa.Table]:
-        rank, workers = distributed.get_rank(), distributed.get_world_size()
-        for file in batches.parquet_files(self.exposures):
-            for batch in batches.read_file(file, None):
-                mine = worker_of(batch[columns.USER_HASH].to_numpy(), workers) == rank
-                if (wanted := mine & ~batch[columns.HOLDOUT].to_numpy()).any():
-                    yield batch.drop_columns(columns.USER_ID).filter(wanted)
+        needed = batches.columns_with(self.exposures, [each.name for each in self.profile.features])
+        needed.remove(columns.USER_ID)
+        for batch in read_share(self.exposures, needed, distributed.get_rank(), distributed.get_world_size()):
+            if training := batch.filter(~batch[columns.HOLDOUT].to_numpy()):
+                yield training
 
     def _report(self, progress: Progress) -> None:
         first = distributed.get_rank() == 0
@@ -141,12 +140,6 @@ class TrainingJob:
                 if first:
                     progress.save(Path(state))
                 ray.train.report(losses, ray.train.Checkpoint.from_directory(state) if first else None)
-
-
-def worker_of(user_hash: np.ndarray, workers: int) -> np.ndarray:
-    """Each user's worker. The hash is mixed again, because it also decides the holdout and validation."""
-    mixed = user_hash.view(np.uint64) * np.uint64(0xD1B54A32D192ED03)
-    return (mixed >> np.uint64(32)) % np.uint64(workers)
 
 
 def _weights_digest(model: DiscoModel) -> str:

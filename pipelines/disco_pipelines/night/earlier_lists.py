@@ -90,7 +90,7 @@ def _measure(night: Night) -> Iterator[Entry]:
 
 def _sums(sent: Path, closed: dict[str, Manifest], sign: int) -> dict[str, pd.Series]:
     """One batch at a time, however long the lists are."""
-    rows = ds.dataset([str(file) for file in sent.glob("*.parquet")])
+    rows = ds.dataset(sent)
     sums = dict.fromkeys(closed, ledger.summarise(rows.schema.empty_table().to_pandas(), {}))
     for batch in rows.to_batches(batch_readahead=1, fragment_readahead=1):
         for name, part in batch.to_pandas().groupby(lists.LIST):

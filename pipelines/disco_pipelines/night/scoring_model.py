@@ -118,7 +118,7 @@ def stored_safety(night: Night, model: Version) -> Safety:
 
 def update_safety(night: Night, model: Version, before: Safety, found: Assessment | None) -> Safety:
     """Tonight's verdict on the model. A backfill's never replaces one that rests on later evidence."""
-    population = ds.dataset([str(file) for file in (night.prepared / "population").glob("*.parquet")])
+    population = ds.dataset(night.prepared / "population")
     eligible = population.count_rows(filter=ds.field(columns.ELIGIBLE))
     safety = review_holdout(before, night.as_of, found, night.config.budget, eligible)
     safety = review_ledger(safety, night.as_of, ledger_of(night))

@@ -16,9 +16,7 @@ def run(night: Night) -> Scoring:
         from disco_pipelines.distributed.scoring_job import FinishedExposures, Scorer
 
         night.start_ray()
-        files = len(parquet_files(population)) + len(
-            parquet_files(exposures)
-        )  # about one is written for each
+        files = len(parquet_files(population) + parquet_files(exposures))  # about one is written for each
         line.fraction = lambda: len(list(folder.glob("*/*.parquet"))) / files
         scorer = Scorer(night.saved_model(model), model.number, night.as_of, bool(users and users.eligible))
         finished = FinishedExposures(exposures, night.preparation.today) if has_pasts(night) else None

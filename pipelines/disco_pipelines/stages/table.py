@@ -61,7 +61,6 @@ TABLE = (
     Stage("publish", "Publish the tables and the report, and point latest.json at them.", ("allocate",)),
 )
 STAGES = {stage.name: stage for stage in TABLE}
-ADDRESSES = ("output", "ray", "mlflow")  # config sections that say where things are, and change no result
 
 
 def fingerprinted_sections(name: str) -> set[str]:

@@ -52,7 +52,7 @@ def run(night: Night) -> GateResult:
 
 
 def _groups(night: Night) -> set[str]:
-    population = ds.dataset([str(file) for file in (night.prepared / "population").glob("*.parquet")])
+    population = ds.dataset(night.prepared / "population")
     labels: set[str] = set()
     for batch in population.to_batches([columns.GROUP]):
         labels.update(batch[0].unique().drop_null().to_pylist())

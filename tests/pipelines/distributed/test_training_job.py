@@ -9,16 +9,31 @@ from disco.config import load_config
 from disco.data import columns
 from disco.data.preparation import Preparation
 from disco.simulate.platform import true_uplift
+from disco_pipelines.distributed.buckets import read_share
 from disco_pipelines.distributed.scoring_device import gpus_are_faster
-from disco_pipelines.distributed.training_job import ROUNDS_PER_CHECKPOINT, TrainingJob, worker_of
+from disco_pipelines.distributed.training_job import ROUNDS_PER_CHECKPOINT, TrainingJob
 from tests.pipelines.driving import FIRST_NIGHT, Project
 
 
-def test_workers_get_even_shares_of_users_whose_hashes_agree_in_their_low_bits():
-    hashes = np.random.default_rng(0).integers(-(2**55), 2**55, 60_000) * 60
-    for workers in (2, 3, 5):
-        shares = np.bincount(worker_of(hashes, workers).astype(int)) / len(hashes)
-        assert shares == pytest.approx([1 / workers] * workers, abs=0.01)
+@pytest.mark.parametrize(("buckets", "workers"), [(1, 3), (2, 2), (3, 2), (7, 3), (2, 5)])
+def test_workers_get_even_shares_of_whole_users(buckets, workers, tmp_path):
+    hashes = np.random.default_rng(0).integers(-(2**55), 2**55, 42_000) * 60  # the low bits agree
+    for bucket, users in enumerate(np.split(hashes, buckets)):
+        for visit in range(2):
+            pd.DataFrame({columns.USER_HASH: users}).to_parquet(tmp_path / f"part-{bucket}-{visit}.parquet")
+    shares = [
+        np.concatenate([batch[0] for batch in read_share(tmp_path, [columns.USER_HASH], rank, workers)])
+        for rank in range(workers)
+    ]
+    assert np.array_equal(np.sort(np.concatenate(shares)), np.sort(hashes.repeat(2)))
+    assert [len(share) for share in shares] == [2 * len(set(share)) for share in shares]
+    assert [len(share) / 84_000 for share in shares] == pytest.approx([1 / workers] * workers, abs=0.015)
+
+
+def test_a_worker_does_not_open_the_buckets_of_others(tmp_path):
+    pd.DataFrame({columns.USER_HASH: range(10)}).to_parquet(tmp_path / "part-0-0.parquet")
+    (tmp_path / "part-1-0.parquet").write_text("not Parquet")
+    assert sum(map(len, read_share(tmp_path, [columns.USER_HASH], rank=0, workers=2))) == 10
 
 
 def test_gpus_score_only_large_jobs_where_cores_are_few():

@@ -8,7 +8,7 @@ import pytest
 
 from disco.config import Config
 from disco_pipelines.stages import table
-from disco_pipelines.stages.table import ADDRESSES, STAGES, TABLE, fingerprinted_sections
+from disco_pipelines.stages.table import STAGES, TABLE, fingerprinted_sections
 
 CHECKOUT = Path(__file__).parents[3]
 
@@ -22,7 +22,7 @@ def test_each_stage_has_a_file_and_comes_after_what_it_needs():
 
 def test_every_config_section_is_read_by_a_stage_or_is_an_address():
     read = {section for stage in TABLE for section in stage.reads}
-    assert read == set(Config.model_fields) - set(ADDRESSES)
+    assert read == set(Config.model_fields) - {"output", "ray", "mlflow"}  # they say where things are
     assert fingerprinted_sections("publish") == read, "a finished night must be redone after any change"
 
 

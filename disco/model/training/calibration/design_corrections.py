@@ -12,7 +12,7 @@ from disco.model.training.calibration.comparison import Part
 from disco.model.training.calibration.draft import Draft
 from disco.model.training.calibration.effects import fit_effects
 from disco.model.training.calibration.residuals import mean_residuals, outcomes_at_arm
-from disco.model.training.examples import CHUNK
+from disco.model.training.examples import in_chunks
 from disco.model.training.hyperparameters import WIDE
 from disco.model.training.regression import evidence
 from disco.model.training.regression.fitting import Fit
@@ -38,7 +38,7 @@ def correct_means(draft: Draft, own_variances: Tensor, odds: float) -> None:
     # Every row counts here: a sample of a heavy tail may miss what the experiment as a whole shows.
     fitted = [
         predictor.outcomes(examples.values[rows].T).gather(0, examples.now.arm[rows][None])[0]
-        for rows in draft.all_rows.split(CHUNK)
+        for rows in in_chunks(draft.all_rows)
     ]
     residual = outcomes_at_arm(predictor, examples, draft.all_rows) - torch.cat(fitted)
     now = examples.now.take(draft.all_rows)

@@ -8,7 +8,7 @@ from torch import Tensor
 from disco.data.weights import lineups
 from disco.model.nn.predictor import Predictor
 from disco.model.training import collectives
-from disco.model.training.examples import CHUNK, Examples, Exposures
+from disco.model.training.examples import Examples, Exposures, in_chunks
 
 
 def outcomes_at_arm(predictor: Predictor, examples: Examples, rows: Tensor) -> Tensor:
@@ -16,7 +16,7 @@ def outcomes_at_arm(predictor: Predictor, examples: Examples, rows: Tensor) -> T
     if not predictor.coder.treatment.doses and predictor.lineup_offsets is None:
         return examples.now.outcome[rows]
     moved = []
-    for part in rows.split(CHUNK):
+    for part in in_chunks(rows):
         now, embedding = examples.now.take(part), predictor.embedding(examples.values[part].T)
         given = predictor.family.forecast(now.parameters(predictor, embedding))
         nearest = predictor.by_member(embedding, predictor.arm_codes[:, now.arm])

@@ -9,13 +9,13 @@ from torch import Tensor
 from disco.model.inputs import Slot, Term
 from disco.model.nn.wide import Terms, level_of
 from disco.model.training import collectives
-from disco.model.training.examples import CHUNK, Examples
+from disco.model.training.examples import Examples, in_chunks
 
 
 class Sample:
     def __init__(self, examples: Examples, rows: Tensor) -> None:
         self.examples, self.rows = examples, rows
-        self.chunks = [examples.values[part].T.contiguous() for part in rows.split(CHUNK)]
+        self.chunks = [examples.values[part].T.contiguous() for part in in_chunks(rows)]
         self._user = examples.fold_key[rows].unique_consecutive(return_inverse=True)[1]
 
     @property
@@ -31,8 +31,8 @@ class Sample:
 
     def total(self, work: Callable[..., Tensor], *by_row: Tensor, most: int) -> Tensor:
         """The sum of `work(values, *by_row)` over all chunks, or over about `most` rows, on the CPU."""
-        chunks = self.chunks[: most // collectives.count() // CHUNK + 1]
-        parts = zip(chunks, *(each.split(CHUNK, dim=-1) for each in by_row), strict=False)
+        chunks = self.chunks[: len(in_chunks(self.rows[: most // collectives.count() + 1]))]
+        parts = zip(chunks, *map(in_chunks, by_row), strict=False)
         return totals(sum((work(*part).double() for part in parts), torch.tensor(0.0)))
 
     def terms(self, terms: Sequence[Term]) -> Terms:
