@@ -3,7 +3,6 @@
 python -m benchmarks.gpu
 """
 
-import os
 import shutil
 import time
 from datetime import date
@@ -78,7 +77,7 @@ def parquet_to_parquet(model: DiscoModel, folder: Path) -> pd.DataFrame:
     write_population(source, USERS_PER_FILE)
     times: dict[tuple[str, int], float] = {}
     for users in SCORED_USERS:
-        for number in range(len(os.listdir(source)), users // USERS_PER_FILE):
+        for number in range(len([*source.iterdir()]), users // USERS_PER_FILE):
             (source / f"{number}.parquet").hardlink_to(source / "0.parquet")
         for device in ("cpu", "cpu", "auto", "gpu"):  # the first pays for the workers' imports
             shutil.rmtree(target, ignore_errors=True)

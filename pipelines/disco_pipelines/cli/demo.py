@@ -10,7 +10,7 @@ from disco.simulate.platform import OUTCOME_WINDOW_DAYS, simulate_platform
 from disco_pipelines.night.publishing import published_for
 
 WEEK = timedelta(OUTCOME_WINDOW_DAYS)
-WEEKS = 8  # of experiment, enough for the holdout to show what histories are worth
+WEEKS = 6  # of experiment, enough for the holdout to show what histories are worth
 CONFIG = f"""\
 # Written by `disco demo`. Copy it, point it at your own tables, and run `disco run CONFIG`.
 name = "demo-coupons"          # the MLflow experiment and registered model

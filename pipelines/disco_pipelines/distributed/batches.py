@@ -21,7 +21,7 @@ FileFunction = Callable[[Path], Iterable[pa.Table]]
 Summary = TypeVar("Summary")
 
 BATCH_ROWS = 2**17
-FEW_ROWS = 100_000  # the driver is through them before Ray's workers have imported torch
+FEW_ROWS = 500_000  # the driver is through them before Ray's workers have imported torch
 PARQUET: dict[str, Any] = {"use_dictionary": False}  # a dictionary is slow, and scores rarely repeat
 
 
