@@ -55,8 +55,7 @@ def prepare(
         cells = (finished + 1) * (len(config.features) + 10)
         # At least one for each core, since the population may be cut into the same buckets.
         buckets = max(math.ceil(cells / CELLS_PER_FILE), spark.sparkContext.defaultParallelism)
-        histories = exposure_tables.finished(logged, users, config, buckets)
-        histories = exposure_tables.histories(histories, config, buckets, counts.uncompared_arms)
+        histories = exposure_tables.histories(logged, users, config, buckets, counts.uncompared_arms)
         histories = _save_in_buckets(histories, folder / "exposures", buckets)
         if histories.count() != finished:
             raise DataError("users: the table changed while it was being read. Run the night again.")

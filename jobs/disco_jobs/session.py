@@ -48,7 +48,9 @@ EMBEDDED = {
 
 # Code that only plans a query runs too briefly to repay the JVM's optimising compiler. On small input
 # that is nearly all the code, so the compiler is left off; otherwise it waits for hotter code.
+# Wide rows are few for their size, and their code cannot wait.
 SMALL_INPUT_BYTES = 10_000_000
+WIDE_FEATURES = 100
 JVM = "-XX:+UseParallelGC -XX:MetaspaceSize=256m"
 QUICK_COMPILER = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=240m"
 DELAYED_COMPILER = (
@@ -110,7 +112,8 @@ def _settings(config: Config) -> dict[str, str]:
     if config.spark.master is None:
         cores = os.cpu_count() or 1
         memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2**20
-        compiler = QUICK_COMPILER if _input_is_small(config) else DELAYED_COMPILER
+        compiler = "" if len(config.features) > WIDE_FEATURES else DELAYED_COMPILER
+        compiler = QUICK_COMPILER if _input_is_small(config) else compiler
         place = EMBEDDED | {
             "spark.driver.defaultJavaOptions": f"{JVM} {compiler}",
             "spark.driver.memory": f"{min(2048 + 512 * cores, memory // 2)}m",

@@ -86,21 +86,17 @@ def _with_faults_in(rows: DataFrame, names: list[str | None]) -> DataFrame:
     return rows.withColumn(columns.UNREADABLE, F.when(F.size(notes) > 0, notes))
 
 
-def finished(log: DataFrame, users: features.Users | None, config: Config, buckets: int) -> DataFrame:
-    """The exposures that go into histories, with their features."""
-    reason = F.col(columns.LEFT_OUT)
-    rows = log.filter(reason.isNull() | (reason == Reason.CERTAIN.value))
-    if users is None or config.users is None:
-        return rows
-    rows = features.with_features(rows, users, of_users(config), buckets)
-    if config.users.eligible:  # who was eligible then does not matter to training
-        return _with_faults_in(rows, [config.id_column(config.users), config.users.time, *config.features])
-    return rows
-
-
-def histories(rows: DataFrame, config: Config, buckets: int, uncompared_arms: tuple[str, ...]) -> DataFrame:
+def histories(
+    log: DataFrame,
+    users: features.Users | None,
+    config: Config,
+    buckets: int,
+    uncompared_arms: tuple[str, ...],
+) -> DataFrame:
     """Each user's finished exposures. Their files and order do not depend on the input's order."""
-    rows, time = rows.repartition(buckets, columns.USER_HASH), F.col(columns.TIME)
+    reason, time = F.col(columns.LEFT_OUT), F.col(columns.TIME)
+    finished = log.filter(reason.isNull() | (reason == Reason.CERTAIN.value))
+    rows = finished.repartition(buckets, columns.USER_HASH)
     order = [time, F.col(TIE_BREAK).desc(), F.col(columns.PROPENSITY), F.col(columns.RANDOM)]
     # The model knows nothing of an arm that was never compared with the control.
     latest, repeated = ~F.coalesce(F.col(columns.ARM).isin(*uncompared_arms), F.lit(False)), F.lit(False)
@@ -111,6 +107,16 @@ def histories(rows: DataFrame, config: Config, buckets: int, uncompared_arms: tu
         latest = place.eqNullSafe(F.max(F.when(latest, place)).over(whole))
         repeated = F.coalesce(F.min(time).over(whole) < F.max(time).over(whole), repeated)
     rows = rows.withColumns({columns.LATEST: latest, columns.REPEATED: repeated})
+    if users and config.users:
+        # Both sides are in the buckets that they are written in, so the wide rows are shuffled once.
+        wide = features.of_snapshots(finished, users, of_users(config)).repartition(
+            buckets, columns.USER_HASH
+        )
+        rows = rows.drop(columns.UNREADABLE).hint("shuffle_hash").join(wide, features.KEYS)
+        if config.users.eligible:  # who was eligible then does not matter to training
+            rows = _with_faults_in(
+                rows, [config.id_column(config.users), config.users.time, *config.features]
+            )
     kept = [
         columns.USER_HASH,
         columns.TIME,

@@ -13,6 +13,7 @@ from disco_jobs.joins.dated_users import DatedTable
 
 Users = DataFrame | DatedTable
 
+KEYS = [columns.USER_HASH, timeline.SNAPSHOT]
 MANY_SNAPSHOTS = 8  # for each user; fewer are sorted sooner than the recent ones are found
 _PERIOD = "disco_period"
 
@@ -47,21 +48,17 @@ def candidates(exposures: DataFrame, users: Users) -> DataFrame:
     return join(recent.drop(_PERIOD), others, "left_anti").unionByName(join(users.rows, others, "left_semi"))
 
 
-def with_features(exposures: DataFrame, users: Users, features: list[str], buckets: int) -> DataFrame:
-    """`exposures` each have a SNAPSHOT. Their UNREADABLE becomes that of the snapshot."""
+def of_snapshots(exposures: DataFrame, users: Users, features: list[str]) -> DataFrame:
+    """A row for each SNAPSHOT that `exposures` name, with KEYS, UNREADABLE and the features."""
     [(count, days, twins)] = exposures.agg(
         F.count("*"), F.collect_set(F.floor(timeline.SNAPSHOT_TIME)), F.some(columns.TWIN_SNAPSHOT)
     ).collect()
-    keys = [columns.USER_HASH, timeline.SNAPSHOT]
     rows = users if isinstance(users, DataFrame) else users.on(days)
     # As a filter, unlike a join, this runs before the cells are converted.
     chosen = exposures.select(timeline.SNAPSHOT).hint(timeline.join_method(count))
     rows = rows.filter(timeline.snapshot_id().isin(chosen)).withColumn(
         timeline.SNAPSHOT, timeline.snapshot_id()
     )
-    rows = rows.select(*keys, columns.UNREADABLE, *map(quoted, features))
-    if twins:  # the gate refuses them, but they must not multiply the exposures first
-        rows = rows.dropDuplicates(keys)
-    # Both sides are cut into the buckets that they are written in, so the wide rows are shuffled once.
-    narrow = exposures.drop(columns.UNREADABLE).repartition(buckets, columns.USER_HASH)
-    return narrow.hint("shuffle_hash").join(rows.repartition(buckets, columns.USER_HASH), keys)
+    rows = rows.select(*KEYS, columns.UNREADABLE, *map(quoted, features))
+    # The gate refuses twins, but they must not multiply the exposures first.
+    return rows.dropDuplicates(KEYS) if twins else rows
