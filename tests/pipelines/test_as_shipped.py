@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.pipelines.driving import Project, run
+from disco_pipelines.cli.demo import write_demo
+from tests.pipelines.driving import FIRST_NIGHT, Project, run
 
 pytestmark = pytest.mark.slow
 
@@ -31,7 +32,7 @@ def test_the_hillstrom_example_recovers_the_experiments_effects(public_data, tmp
     assert project.client.get_run(project.champion.run_id).data.metrics["auuc_womens_e_mail"] > 0
 
 
-def test_an_install_from_a_git_url_runs_the_demo_outside_the_checkout(tmp_path):
+def test_an_install_from_a_git_url_runs_a_night_outside_the_checkout(tmp_path):
     if not (CHECKOUT / ".git").exists():
         pytest.skip("Needs a git checkout.")
     venv = tmp_path / "venv"
@@ -44,6 +45,7 @@ def test_an_install_from_a_git_url_runs_the_demo_outside_the_checkout(tmp_path):
         venv / "bin" / "python", "-c", "import disco; print(disco.__file__)", cwd=tmp_path
     )
 
-    run(venv / "bin" / "disco", "demo", "--output", "elsewhere", cwd=tmp_path)
+    config = write_demo(tmp_path / "elsewhere", FIRST_NIGHT, users=2_500)
+    run(venv / "bin" / "disco", "run", config, "--as-of", FIRST_NIGHT, cwd=tmp_path)
 
     assert json.loads((tmp_path / "elsewhere" / "latest.json").read_text())["promoted"]

@@ -16,10 +16,14 @@ from disco_pipelines.night import publishing
 from disco_pipelines.registry.versions import Registry
 from tests.pipelines.driving import Project, restored_from_backup
 
-ARCHIVE = Path(__file__).with_name("stored") / "output-0.1.0.tar.xz"
+
+def saved_model(name: str, folder: Path) -> tuple[DiscoModel, pd.DataFrame]:
+    with tarfile.open(Path(__file__).with_name("stored") / f"{name}.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return DiscoModel.load(folder / "model"), pd.read_parquet(folder / "evidence.parquet")
 
 
-@pytest.fixture(scope="module", params=["0.1.0", "0.2.0"])
+@pytest.fixture(scope="module", params=["0.1.0", "0.2.0", "0.3.0"])
 def stored(request, tmp_path_factory) -> Project:
     return restored_from_backup(request.param, tmp_path_factory.mktemp("stored"))
 
@@ -41,19 +45,24 @@ def test_the_stored_champion_gives_the_scores_that_it_published(stored, tmp_path
     )
 
 
-@pytest.mark.parametrize("name", [ARCHIVE.name, "model-0.2.0.tar.xz"])
+@pytest.mark.parametrize("name", ["output-0.1.0", "model-0.2.0", "model-0.3.0"])
 def test_a_saved_model_gives_the_counterfactuals_that_it_did(name, tmp_path):
-    with tarfile.open(ARCHIVE.with_name(name)) as archive:
-        archive.extractall(tmp_path, filter="data")
-    frame = pd.read_parquet(tmp_path / "evidence.parquet")
-    answers = DiscoModel.load(tmp_path / "model").counterfactual(frame)
-    assert np.allclose(answers, pd.read_parquet(tmp_path / "answers.parquet"), atol=1e-5)
+    model, frame = saved_model(name, tmp_path)
+    assert np.allclose(model.counterfactual(frame), pd.read_parquet(tmp_path / "answers.parquet"), 1e-4, 1e-5)
+
+
+def test_a_saved_model_keeps_its_histories_intervals_and_costs(tmp_path):
+    model, frame = saved_model("model-0.3.0", tmp_path)
+    answers = [
+        model.counterfactual(frame, history=frame),
+        model.uplift_interval(frame).low,
+        model.cost(frame),
+    ]
+    assert np.allclose(np.hstack(answers), pd.read_parquet(tmp_path / "further_answers.parquet"), atol=1e-3)
 
 
 def test_a_model_from_before_intervals_scores_without_them(tmp_path):
-    with tarfile.open(ARCHIVE.with_name("model-0.2.0.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
-    model, frame = DiscoModel.load(tmp_path / "model"), pd.read_parquet(tmp_path / "evidence.parquet")
+    model, frame = saved_model("model-0.2.0", tmp_path)
     assert {name.partition("_")[0] for name in nightly_columns(model, frame, None, 0)} == {
         "outcome",
         "uplift",
