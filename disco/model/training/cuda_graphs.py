@@ -1,10 +1,23 @@
 """CUDA graphs. A step of small networks is bound by kernel launches; a graph launches them as one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from threading import RLock
 
 import torch
 
 WARM_UP_CALLS = 3
+_CAPTURES = RLock()  # torch allows one at a time in a process, so fits in parallel threads take turns
+
+
+@contextmanager
+def ready_for_graphs(device: torch.device) -> Iterator[None]:
+    """Graphs are captured on the current card, whichever one holds the tensors."""
+    if device.type != "cuda":
+        yield
+        return
+    with _CAPTURES, torch.cuda.device(device):
+        yield
 
 
 def as_cuda_graph(work: Callable[[], None], device: torch.device) -> Callable[[], None]:

@@ -21,6 +21,7 @@ from disco.model.spec import ModelSpec, Sizes
 from disco.model.training import collectives, objectives
 from disco.model.training.calibration.steps import Calibration, calibrate
 from disco.model.training.checkpoint import Checkpointer
+from disco.model.training.cuda_graphs import ready_for_graphs
 from disco.model.training.distillation import SAMPLE_ROWS, distil
 from disco.model.training.examples import collect
 from disco.model.training.history.steps import learn_histories
@@ -67,9 +68,7 @@ def fit_predictor(
             f"{profile.outcome.name!r} varies by {values.deviation:.3g} around {values.mean:.3g}, "
             "which is too little for 32-bit floats to hold. Subtract a constant from it."
         )
-    # CUDA graphs are captured on the current card, whichever one holds the tensors.
-    on_card = torch.cuda.device(device if device.type == "cuda" else -1)
-    with torch.enable_grad(), on_card:
+    with torch.enable_grad(), ready_for_graphs(device):
         fit = _Fit(profile, batches, settings, device, checkpointer)
         findings = fit.by_paper_loss() if settings.loss == "paper" else fit.by_likelihood()
         predictor = learn_sides(fit.predictor.to(device), fit.examples)
