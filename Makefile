@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 PARALLEL := --numprocesses logical --maxprocesses 4
@@ -10,9 +10,8 @@ unexport PYTHONDONTWRITEBYTECODE
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml infra/constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.12")'
-	$(PYTHON) -m venv .venv
+$(INSTALLED): .python-version pyproject.toml infra/constraints.txt
+	$(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install --constraint infra/constraints.txt --editable '.[dev]'
 	@touch $@
 
@@ -35,7 +34,7 @@ test-slow: install
 
 install-airflow: .venv-airflow/.installed
 
-.venv-airflow/.installed: infra/airflow/requirements.txt
+.venv-airflow/.installed: .python-version infra/airflow/requirements.txt
 	$(PYTHON) -m venv --clear .venv-airflow
 	.venv-airflow/bin/pip install --no-compile --requirement $<
 	@touch $@

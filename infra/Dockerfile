@@ -1,6 +1,6 @@
 # One image for the driver, Ray's nodes and KubeRay's submitter. From the top of the checkout:
 #   docker build --file infra/Dockerfile --tag discomodel:0.3.0 .
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-bookworm
 
 # Spark needs Java and ps, and KubeRay's health probes use wget.
 # torch's wheels bring CUDA 13 with them, which needs NVIDIA's driver 580 or newer on the node.

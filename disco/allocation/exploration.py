@@ -127,7 +127,8 @@ class Exploration:
         arm = draws.given(chosen)
         by_policy = np.where(arm == chosen, 1 - self.hold_back[group], self.hold_back[group] * (arm == 0))
         listed = self.listed[group] * self.chances[arm] + (1 - self.listed[group]) * by_policy
-        return np.where(chosen > 0, listed, np.where(draws.if_unlisted, self.chances[arm], 1.0))
+        unlisted = np.where(draws.if_unlisted, self.chances[arm], 1.0)
+        return np.asarray(np.where(chosen > 0, listed, unlisted))
 
 
 def uniform(user_hash: np.ndarray, salt: int) -> np.ndarray:

@@ -11,7 +11,7 @@ Usage is rounded up to multiples of a power of two, so sums are exact in any ord
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
@@ -31,11 +31,9 @@ TIE_BREAK = 1e-4  # of a gain
 NO_GAIN = 1e-12  # what an offer that gains nothing counts as losing, so that its ties can be broken too
 SUM_BITS = 44
 
-Sums = TypeVar("Sums")
-
 
 class Scan(Protocol):
-    def __call__(self, summarise: Callable[[Candidates], Sums], /) -> Sums:
+    def __call__[Sums](self, summarise: Callable[[Candidates], Sums], /) -> Sums:
         """One pass: the sum of the function over all batches of users."""
 
 
@@ -46,7 +44,7 @@ class Census:
     size: np.ndarray  # (places,): no sum of usage is larger
     broken: int  # users whose scores are not finite
 
-    def __add__(self, other: "Census") -> "Census":
+    def __add__(self, other: Census) -> Census:
         return Census(*(getattr(self, name) + getattr(other, name) for name in vars(self)))
 
 
@@ -56,7 +54,7 @@ class Survey:
     listed: np.ndarray  # what the policy adds to that
     near_edge: list[Options]
 
-    def __add__(self, other: "Survey") -> "Survey":
+    def __add__(self, other: Survey) -> Survey:
         return Survey(*(getattr(self, name) + getattr(other, name) for name in vars(self)))
 
 

@@ -63,7 +63,7 @@ def _solve(users: Options, limits: Limits, left: np.ndarray, prices: np.ndarray)
     small = np.quantile(loss[loss > 0], 0.05) if loss.any() else 1.0
     unused = np.minimum(prices[live] * units[live] / small, TRUST)
     slack = sparse.eye_array(len(live))
-    found = optimize.linprog(  # type: ignore[call-overload]  # its hints lack sparse matrices
+    found = optimize.linprog(
         # The last variables overrun a limit, at a cost, so that there is always a solution.
         np.concatenate([np.minimum(loss / small, TRUST), unused, np.full(len(live), 10 * TRUST)]),
         A_ub=sparse.csr_array((np.ones(len(user)), (user, moves)), (len(users), len(user) + 2 * len(live))),
@@ -73,7 +73,7 @@ def _solve(users: Options, limits: Limits, left: np.ndarray, prices: np.ndarray)
         method="highs-ipm" if len(users) > 5 * USERS else "highs-ds",  # the simplex is slow with many groups
         options={"presolve": False},
     )
-    if not found.success:
+    if not found.success or found.x is None:
         return prices
     prices = np.where((units > 0) | (left < 0), prices, 0)
     prices[live] -= found.eqlin.marginals * small / units[live]

@@ -52,7 +52,7 @@ class Tally:
             members=np.bincount(groups, minlength=limits.groups),
         )
 
-    def __add__(self, other: "Tally") -> "Tally":
+    def __add__(self, other: Tally) -> Tally:
         return Tally(self.by_arm + other.by_arm, self.used + other.used, self.members + other.members)
 
     def conclude(self, assigner: Assigner, plan: Plan) -> Allocation:

@@ -13,4 +13,5 @@ def spans(offers: np.ndarray) -> list[float]:
 def nearest_offer(doses: np.ndarray, offers: np.ndarray) -> np.ndarray:
     """For each row of `doses`, the position of the closest arm, or -1 when none is near."""
     gaps = np.stack([(np.abs(doses - offer) / spans(offers)).max(axis=1) for offer in offers])
-    return np.where(gaps.min(axis=0) < NEAR, gaps.argmin(axis=0), -1)
+    nearest: np.ndarray = np.where(gaps.min(axis=0) < NEAR, gaps.argmin(axis=0), -1)
+    return nearest

@@ -3,15 +3,13 @@
 Narwhals is imported late, because a served model gets only pandas frames and does not install it.
 """
 
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import pandas as pd
 import pyarrow as pa
 
 from disco.data.labels import label_of
 from disco.errors import DataError
-
-Frame = TypeVar("Frame")  # a pandas or polars DataFrame, or an Arrow table
 
 
 def as_pandas(frame: object, name: str = "frame") -> pd.DataFrame:
@@ -31,7 +29,7 @@ def by_position(given: Any, name: str, index: pd.Index) -> Any:
     return wrapped.to_pandas().set_axis(index)
 
 
-def frame_like(frame: Frame, answer: pd.DataFrame) -> Frame:
+def frame_like[Frame](frame: Frame, answer: pd.DataFrame) -> Frame:
     """`answer` in the library of `frame`. The others have no index, and name their columns with text."""
     if isinstance(frame, pd.DataFrame):
         return cast(Frame, answer)

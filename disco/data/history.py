@@ -43,7 +43,8 @@ class Visits(NamedTuple):
 
     def gaps(self) -> np.ndarray:
         """The days since the same user's previous row; infinite for the first."""
-        return np.where(self._follows(), self.time - np.roll(self.time, 1), np.inf)
+        gaps: np.ndarray = np.where(self._follows(), self.time - np.roll(self.time, 1), np.inf)
+        return gaps
 
     def _follows(self) -> np.ndarray:
         return np.asarray((self.user == np.roll(self.user, 1)) & (np.arange(len(self.user)) > 0))

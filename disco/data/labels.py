@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,8 +11,7 @@ import pyarrow.compute as pc
 
 from disco.errors import DataError
 
-Table: TypeAlias = pd.DataFrame | pa.Table
-AnyTable = TypeVar("AnyTable", bound=Table)
+type Table = pd.DataFrame | pa.Table
 Label = bool | int | float | str  # an arm as the user wrote it
 Column = Any  # a pandas Series, or a pyarrow Array or ChunkedArray
 
@@ -55,7 +54,7 @@ def as_numbers(name: str, values: Column) -> np.ndarray:
         raise DataError(f"Column {name!r} must hold numbers: {error}") from None
 
 
-def rows_of(table: AnyTable, wanted: np.ndarray) -> AnyTable:
+def rows_of[AnyTable: Table](table: AnyTable, wanted: np.ndarray) -> AnyTable:
     rows: AnyTable = table[wanted] if isinstance(table, pd.DataFrame) else table.filter(wanted)
     return rows
 

@@ -25,12 +25,12 @@ class Reason(StrEnum):
     CERTAIN = "chosen for certain (propensity 1)"
 
     @classmethod
-    def untimely(cls) -> tuple["Reason", ...]:
+    def untimely(cls) -> tuple[Reason, ...]:
         """Rows that play no part tonight, so that a fault in them is none yet."""
         return cls.LATER, cls.OLD, cls.UNFINISHED
 
     @classmethod
-    def overlapping(cls) -> tuple["Reason", ...]:
+    def overlapping(cls) -> tuple[Reason, ...]:
         """Rows whose outcome is partly that of another offer to the same user."""
         return cls.AFTER_OFFER, cls.BEFORE_OFFER
 

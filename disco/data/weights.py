@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from disco.data import columns
-from disco.data.labels import AnyTable, Column, as_labels, as_numbers, column_names, rows_of
+from disco.data.labels import Column, Table, as_labels, as_numbers, column_names, rows_of
 from disco.data.periods import OTHER_DOSE
 from disco.data.profile import Treatment
 
@@ -56,7 +56,7 @@ def sample_weights(table: pd.DataFrame | pa.Table) -> np.ndarray:
     return np.array(table[columns.WEIGHT], np.float64) if given else np.ones(len(table))
 
 
-def left_to_chance(exposures: AnyTable) -> AnyTable:
+def left_to_chance[AnyTable: Table](exposures: AnyTable) -> AnyTable:
     """A row with propensity 1 says nothing about the other arms, and would bias the comparison with them."""
     drawn = as_numbers(columns.PROPENSITY, exposures[columns.PROPENSITY]) != 1
     return exposures if drawn.all() else rows_of(exposures, drawn)

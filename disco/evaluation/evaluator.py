@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import product
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,8 +19,6 @@ from disco.evaluation.paired import conclude_pair, summarise_pair
 from disco.evaluation.policy import lead_over
 from disco.evaluation.records import Assessment, Comparison, Evaluation, HistoryWorth
 
-Model = TypeVar("Model", bound=Scorer)
-
 SAMPLE_ROWS = 20_000  # of the holdout, for an evaluator's `sample`
 
 
@@ -29,7 +27,7 @@ class Scores(NamedTuple):
     personal: bool = False
 
 
-class Evaluator(Generic[Model]):
+class Evaluator[Model: Scorer]:
     """`summarise` each batch of prepared holdout rows, `merge` the results in any order, and `conclude`."""
 
     def __init__(

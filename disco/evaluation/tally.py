@@ -63,11 +63,11 @@ class Rows:
         by_arm = {name: getattr(self, name)[:, both] for name in ("predicted", "ran", "allowed", "costs")}
         return replace(self, arm=arm, importance=importance, **by_arm)
 
-    def tally_offer(self, cell: np.ndarray | int, cells: int, amount: Amount = 1) -> "Tally":
+    def tally_offer(self, cell: np.ndarray | int, cells: int, amount: Amount = 1) -> Tally:
         """Moves `amount` of every row of a pair from the control to the offer."""
         return self.tally(np.arange(len(self.arm)), cell, cells, amount)
 
-    def tally(self, row: np.ndarray, cell: np.ndarray | int, cells: int, amount: Amount) -> "Tally":
+    def tally(self, row: np.ndarray, cell: np.ndarray | int, cells: int, amount: Amount) -> Tally:
         """Moves `amount` of each `row` of a pair from the control to the offer, or back if it is negative."""
         place = self.group[row] * cells + cell
         moves = self._sums(row, 1, place, cells, amount) + self._sums(row, 0, place, cells, -amount)
@@ -100,10 +100,10 @@ class Tally:
     totals: np.ndarray  # (groups, arms, sums): of moving every row into each arm
     rows: np.ndarray  # (groups,): in any period, so that all tallies have the same replicates
 
-    def __add__(self, other: "Tally") -> "Tally":
+    def __add__(self, other: Tally) -> Tally:
         return Tally(*(getattr(self, name) + getattr(other, name) for name in vars(self)))
 
-    def measure(self, *, robust: bool) -> "Gains":
+    def measure(self, *, robust: bool) -> Gains:
         """An arm's part in a cell's gain, over n rows with weights w, predictions m and outcomes y, is
 
             sum(m over the moves) / n  +  sum(w (y - m) over moves seen in that arm) / sum(w in that arm).
@@ -131,7 +131,7 @@ class Tally:
                 events=moves[0, ..., _EVENTS].sum(axis=-1),
             )
 
-    def level(self, arm: int, *, robust: bool) -> "Gains":
+    def level(self, arm: int, *, robust: bool) -> Gains:
         """The mean outcome of one arm, as the gain of moving every row into it from nowhere."""
         totals = self.totals[:, [arm]]
         return Tally(totals[:, None], totals[..., _MOVED], totals, self.rows).measure(robust=robust)

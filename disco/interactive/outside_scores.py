@@ -29,7 +29,7 @@ class OutsideScores:
     reads_history = False
 
     @classmethod
-    def of(cls, profile: Profile) -> "OutsideScores":
+    def of(cls, profile: Profile) -> OutsideScores:
         """`profile` describes the rows to evaluate, whose features come from `by_offer`."""
         treatment, names = profile.treatment, [each.name for each in profile.features]
         scored = [name.removeprefix(SCORE) for name in names if name.startswith(SCORE)]

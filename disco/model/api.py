@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any, Generic, Literal, NamedTuple, Self, get_args
+from typing import Any, Literal, NamedTuple, Self, get_args
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from torch import Tensor
 from disco.config.model import ModelSettings
 from disco.data import frames
 from disco.data.frame_checks import check_features
-from disco.data.frame_kinds import Frame, as_pandas, frame_like, series_like, summary_like
+from disco.data.frame_kinds import as_pandas, frame_like, series_like, summary_like
 from disco.data.labels import Label, Table, label_of, require_columns
 from disco.data.profile import Profile
 from disco.errors import ConfigError, DataError
@@ -38,12 +38,12 @@ Reduction = Literal["expectation", "naive", "mode", "sample", "all_luck", "all_t
 MIN_TO_EXPLAIN_AMONG = 10
 
 
-class Representation(NamedTuple, Generic[Frame]):
+class Representation[Frame](NamedTuple):
     mean: Frame
     variance: Frame
 
 
-class Interval(NamedTuple, Generic[Frame]):
+class Interval[Frame](NamedTuple):
     low: Frame
     high: Frame
 
@@ -147,7 +147,7 @@ class DiscoModel:
         means = self._ask(users.drop(columns=outcome, errors="ignore"), lambda each, _: each.factual.mean)
         return series_like(frame, pd.Series(means, index=users.index, name=outcome, dtype=float))
 
-    def intervene(self, frame: Frame, *, history: Any = None) -> Frame:
+    def intervene[Frame](self, frame: Frame, *, history: Any = None) -> Frame:
         """Layer 2, E[Y(t) | x]: a column for each arm. With a log as `history`, given the past too."""
         users = as_pandas(frame)
         means, _ = scoring.personal(
@@ -155,7 +155,7 @@ class DiscoModel:
         )
         return _answer(frame, means, self.labels)
 
-    def uplift(self, frame: Frame, *, history: Any = None) -> Frame:
+    def uplift[Frame](self, frame: Frame, *, history: Any = None) -> Frame:
         """`intervene` minus the control: a column for each offer."""
         users = as_pandas(frame)
         _, uplifts = scoring.personal(
@@ -163,7 +163,7 @@ class DiscoModel:
         )
         return _answer(frame, uplifts, self.labels[1:])
 
-    def uplift_interval(self, frame: Frame, level: float = 0.95) -> Interval[Frame]:
+    def uplift_interval[Frame](self, frame: Frame, level: float = 0.95) -> Interval[Frame]:
         """Where the true uplift of users with each row's features lies. Each end is shaped like `uplift`."""
         if not 0 < level < 1:
             raise ConfigError(f"An interval's level lies between 0 and 1, unlike {level!r}.")
@@ -172,7 +172,7 @@ class DiscoModel:
         _, *ends = scoring.with_interval(self.predictor, as_pandas(frame), level)
         return Interval(*(_answer(frame, end, self.labels[1:]) for end in ends))
 
-    def explain(self, frame: Frame, offer: Any, *, among: Any = None) -> Frame:
+    def explain[Frame](self, frame: Frame, offer: Any, *, among: Any = None) -> Frame:
         """Each feature's Shapley value in the offer's uplift: a column for each feature.
 
         A row adds up to its uplift less the mean uplift of the frame, or of the users `among`.
@@ -188,19 +188,19 @@ class DiscoModel:
         parts = np.column_stack([found.get(name, np.zeros(len(users))) for name in self.features])
         return _answer(frame, parts, self.features)
 
-    def cost(self, frame: Frame, *, history: Any = None) -> Frame:
+    def cost[Frame](self, frame: Frame, *, history: Any = None) -> Frame:
         """What each offer is expected to cost beyond the control. It is shaped like `uplift`."""
         if not self.profile.cost:
             raise ConfigError("The model has learned no cost. Name its column as `cost` in `fit`.")
         return _answer(frame, self._added(frame, self.profile.cost, history).clip(min=0), self.labels[1:])
 
-    def guardrail(self, frame: Frame, name: str, *, history: Any = None) -> Frame:
+    def guardrail[Frame](self, frame: Frame, name: str, *, history: Any = None) -> Frame:
         """What each offer is expected to add to one of `fit`'s `guardrails`. It is shaped like `uplift`."""
         if name not in self.profile.guardrails:
             raise ConfigError(f"The model's guardrails are {list(self.profile.guardrails)}, not {name!r}.")
         return _answer(frame, self._added(frame, name, history), self.labels[1:])
 
-    def counterfactual(
+    def counterfactual[Frame](
         self, frame: Frame, reduction: Reduction = "expectation", *, seed: int = 0, history: Any = None
     ) -> Frame:
         """Layer 3, Y(t | e) for each arm, where e is whatever the row holds of x, t and y, and any past.
@@ -220,7 +220,7 @@ class DiscoModel:
             raise ConfigError(f"The reduction must be one of {get_args(Reduction)}, not {reduction!r}.")
         return _answer(frame, found.T, self.labels)
 
-    def quantile(self, frame: Frame, level: float) -> Frame:
+    def quantile[Frame](self, frame: Frame, level: float) -> Frame:
         """A quantile of Y(t | e) for each arm."""
         if not 0 < level < 1:
             raise ConfigError(f"A quantile's level lies between 0 and 1, unlike {level!r}.")
@@ -231,14 +231,14 @@ class DiscoModel:
         """Algorithm 1: E[Y(t)] for a user drawn at random from these rows."""
         return summary_like(frame, self.counterfactual(as_pandas(frame)).mean())
 
-    def abduct(self, frame: Frame) -> Representation[Frame]:
+    def abduct[Frame](self, frame: Frame) -> Representation[Frame]:
         """The mean and variance of each row's representation. No evidence gives the prior, 0 and 1."""
         mean, variance = self._ask(as_pandas(frame), lambda each, _: each.representation())
         traits = self.predictor.spec.sizes.traits
         names = [f"trait_{n}" for n in range(traits)] + [f"portrait_{n}" for n in range(len(mean) - traits)]
         return Representation(*(_answer(frame, part.T, names) for part in (mean, variance)))
 
-    def causation(self, frame: Frame, offer: Any) -> Frame:
+    def causation[Frame](self, frame: Frame, offer: Any) -> Frame:
         """For users with each row's features: PN, PS and PNS of the offer with their bounds, and PC."""
         users = as_pandas(frame)
         return frame_like(frame, causation.table(*self._causes(users, offer)).set_axis(users.index))
@@ -272,7 +272,7 @@ class DiscoModel:
             return np.ones((len(table), len(self.arms) - 1), bool)
         return scoring.from_features(self.predictor, table, self.predictor.overlap)
 
-    def comparable(self, frame: Frame) -> Frame:
+    def comparable[Frame](self, frame: Frame) -> Frame:
         """For each offer, whether the log held users like this one both with it and with the control."""
         return _answer(frame, self.overlap(as_pandas(frame)), self.labels[1:], bool)
 
@@ -385,7 +385,7 @@ class DiscoModel:
         return self.arms.index(label_of(offer))
 
 
-def _answer(frame: Frame, values: np.ndarray, names: Sequence[Label], dtype: type = float) -> Frame:
+def _answer[Frame](frame: Frame, values: np.ndarray, names: Sequence[Label], dtype: type = float) -> Frame:
     """In the library of `frame`, and with its index if it has one."""
     index = frame.index if isinstance(frame, pd.DataFrame) else None
     return frame_like(frame, pd.DataFrame(values, index, pd.Index(names), dtype))

@@ -5,15 +5,13 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from threading import Barrier, main_thread
-from typing import TypeVar
 
 import torch
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
-
-def in_threads(work: Callable[[Item], Result], items: Sequence[Item], *, worthwhile: bool) -> list[Result]:
+def in_threads[Item, Result](
+    work: Callable[[Item], Result], items: Sequence[Item], *, worthwhile: bool
+) -> list[Result]:
     """Each of as many threads as torch may use takes whole items."""
     _guard_forks()
     threads = torch.get_num_threads()

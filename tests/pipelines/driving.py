@@ -91,7 +91,7 @@ class Project:
             DISCO, command, self.config, *options, *(["--as-of", as_of] if as_of else []), expect=expect
         )
 
-    def variant(self, old: str, new: str) -> "Project":
+    def variant(self, old: str, new: str) -> Project:
         """Another config on the same output."""
         text = self.config.read_text()
         assert old in text
@@ -99,7 +99,7 @@ class Project:
         config.write_text(text.replace(old, new))
         return Project(config, self.output, self.name)
 
-    def copy_to(self, folder: Path) -> "Project":
+    def copy_to(self, folder: Path) -> Project:
         shutil.copytree(self.output, folder)
         return Project(folder / self.config.name, folder, self.name)
 

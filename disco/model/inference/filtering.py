@@ -25,7 +25,7 @@ class Observed(NamedTuple):
     seen: Tensor  # (parts, rows)
 
     @classmethod
-    def of(cls, predictor: Predictor, users: UserForecasts, evidence: Evidence) -> "Observed":
+    def of(cls, predictor: Predictor, users: UserForecasts, evidence: Evidence) -> Observed:
         family, treated = predictor.family, evidence.treated
         forecast = predictor.forecast(users, treated)
         score, seen = family.part_scores(forecast, family.winsorise(evidence.outcome.nan_to_num(0, 0, 0)))

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -22,7 +21,6 @@ from disco.model.threads import in_threads
 
 Question = Callable[[Posterior, Rows], Tensor]
 Answered = tuple[np.ndarray, np.ndarray]  # some rows, and their answers
-Chunk = TypeVar("Chunk")
 
 CHUNK_ROWS = {"cpu": 1 << 15, "cuda": 1 << 20}
 ENSEMBLE_WIDTH = 4  # roughly, over the distilled network's; its chunks are that much shorter
@@ -160,7 +158,9 @@ def _slices(rows: int, device: torch.device, width: int = ENSEMBLE_WIDTH) -> lis
     return [slice(rows * part // count, rows * (part + 1) // count) for part in range(count)]
 
 
-def _each(work: Callable[[Chunk], Tensor], chunks: Sequence[Chunk], device: torch.device) -> list[np.ndarray]:
+def _each[Chunk](
+    work: Callable[[Chunk], Tensor], chunks: Sequence[Chunk], device: torch.device
+) -> list[np.ndarray]:
     @torch.inference_mode()
     def answer(chunk: Chunk) -> np.ndarray:
         return work(chunk).cpu().numpy()

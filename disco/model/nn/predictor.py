@@ -94,13 +94,13 @@ class Predictor(nn.Module):
     def device(self) -> torch.device:
         return self.slope.device
 
-    def changed(self, weights: Mapping[str, Tensor], **changes: object) -> "Predictor":
+    def changed(self, weights: Mapping[str, Tensor], **changes: object) -> Predictor:
         """A copy with these weights and these changes to its spec. It encodes the same slots."""
         copy = Predictor(self.spec.model_copy(update=changes), self.encoder.slots).to(self.device)
         copy.load_state_dict({**self.state_dict(), **weights})
         return copy
 
-    def with_inputs(self, inputs: Sequence[Input]) -> "Predictor":
+    def with_inputs(self, inputs: Sequence[Input]) -> Predictor:
         """A copy that reads other inputs. New ones start with no weight."""
         inputs = ramps_first(inputs)
         places = {each: position for position, each in enumerate(self.spec.inputs)}
@@ -108,12 +108,12 @@ class Predictor(nn.Module):
         selector = padded[..., [places.get(each, -1) for each in inputs]]
         return self.changed({"abduction.feature_encoder.selector": selector}, inputs=inputs)
 
-    def with_distilled(self, weights: Sequence[Tensor]) -> "Predictor":
+    def with_distilled(self, weights: Sequence[Tensor]) -> Predictor:
         widths = tuple(len(weight) for weight in weights[:-1])
         named = {f"distilled.weights.{depth}": weight for depth, weight in enumerate(weights)}
         return self.changed(named, sizes=self.spec.sizes.model_copy(update={"distilled": widths}))
 
-    def with_history(self, spec: HistorySpec) -> "Predictor":
+    def with_history(self, spec: HistorySpec) -> Predictor:
         """A copy with a HistoryNet that has learned nothing yet."""
         with seeded(0):
             return self.changed(self._history_net(spec).state_dict(prefix="history."), history=spec)
@@ -122,7 +122,7 @@ class Predictor(nn.Module):
         periods = len(self.coder.treatment.periods) or 1
         return HistoryNet(spec, self.family, self.coder.arm_codes, periods)
 
-    def for_scoring(self) -> "Predictor":
+    def for_scoring(self) -> Predictor:
         """A copy on the CPU that reads only the columns that it needs."""
         read = {name for name, _ in self.spec.slots}
         levels = {name: each for name, each in self.spec.rare_levels.items() if name in read}

@@ -51,7 +51,7 @@ class LatentScore(NamedTuple):
     edge: Tensor
     side: Tensor
 
-    def less(self, shift: Tensor) -> "LatentScore":
+    def less(self, shift: Tensor) -> LatentScore:
         return LatentScore(self.edge - shift, self.side)
 
     def moments(self) -> tuple[Tensor, Tensor]:

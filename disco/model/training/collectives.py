@@ -1,12 +1,10 @@
 """The collective operations that training needs. Without a process group, they act on this process alone."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, distributed
-
-Result = TypeVar("Result")
 
 
 def count() -> int:
@@ -24,7 +22,7 @@ def all_sum(tensor: Tensor) -> Tensor:
     return tensor
 
 
-def on_first_worker(work: Callable[[], Result]) -> Result:
+def on_first_worker[Result](work: Callable[[], Result]) -> Result:
     """The first worker does the work, and all get its result."""
     if count() == 1:
         return work()
@@ -33,7 +31,7 @@ def on_first_worker(work: Callable[[], Result]) -> Result:
     return cast(Result, results[0])
 
 
-def gather(own: Result) -> list[Result]:
+def gather[Result](own: Result) -> list[Result]:
     """What each worker holds."""
     everyones = [own] * count()
     if count() > 1:

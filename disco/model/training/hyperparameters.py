@@ -71,6 +71,8 @@ class Wide(NamedTuple):
     max_cells: int = 200_000_000  # rows times features or arms, which it holds a second time
     search_rows: int = 150_000  # for the score tests that propose terms, and for stacking
     rounds: int = 3  # of proposing terms and averaging over them
+    further_rounds: int = 4
+    still_growing: float = 1.2  # a chi-square over that of the round before
     propensity_rows: int = 40_000  # for its terms; an error in it reaches the effects only at second order
     propensity_pieces: int = 20
     propensity_rounds: tuple[int, ...] = (3, 2)  # in each sweep over the arms

@@ -34,7 +34,7 @@ SameInput = Annotated[
 Force = Annotated[bool, typer.Option("--force", help="Promote even a rejected challenger.")]
 
 
-def _load(file: Path) -> "Config":
+def _load(file: Path) -> Config:
     from disco.config import load_config
     from disco_pipelines.engines import quiet_engines
 

@@ -45,7 +45,7 @@ def _effects(manifest: Manifest) -> Iterator[str]:
 
 def aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ("   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return ("   ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows)
 
 
 def _findings(manifest: Manifest) -> Iterator[str]:

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from disco.allocation.assignments import CARRIED, Assigner
 from disco.allocation.limits import Candidates
-from disco.allocation.plan import Plan, Sums, solve
+from disco.allocation.plan import Plan, solve
 from disco.allocation.tally import Tally
 from disco.allocation.totals import Allocation
 from disco.config import Config
@@ -48,13 +48,13 @@ def allocate(
     # A task holds several arrays of users by arms by limits.
     rows = MAX_CELLS // (len(opening.price_list.arms) * (opening.limits.shared + 1))
 
-    def fold(folder: Path, columns: list[str], summarise: Callable[[pa.Table], Sums]) -> Sums:
+    def fold[Sums](folder: Path, columns: list[str], summarise: Callable[[pa.Table], Sums]) -> Sums:
         return batches.fold(
             batches.read(folder, columns), lambda batch: reduce(add, map(summarise, _slices(batch, rows)))
         )
 
     def solved(assigner: Assigner) -> Plan:
-        def scan(summarise: Callable[[Candidates], Sums]) -> Sums:
+        def scan[Sums](summarise: Callable[[Candidates], Sums]) -> Sums:
             return fold(scores, read, lambda batch: summarise(assigner.candidates(batch)))
 
         return solve(assigner.limits, assigner.exploration, scan, explore_only=explore_only)

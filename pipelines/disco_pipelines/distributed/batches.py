@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial, reduce
 from itertools import accumulate, chain
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -18,7 +18,6 @@ from disco.errors import DiscoError
 
 BatchFunction = Callable[[pa.Table], pa.Table]
 FileFunction = Callable[[Path], Iterable[pa.Table]]
-Summary = TypeVar("Summary")
 
 BATCH_ROWS = 2**17
 FEW_ROWS = 500_000  # the driver is through them before Ray's workers have imported torch
@@ -106,7 +105,7 @@ def map_files(
     return _checked_rows(target, expected)
 
 
-def fold(
+def fold[Summary](
     batches: Batches,
     summarise: Callable[[pa.Table], Summary],
     merge: Callable[[Summary, Summary], Summary] = operator.add,

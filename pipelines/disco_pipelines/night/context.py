@@ -9,6 +9,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
+from pydantic import BaseModel
+
 from disco.config import Config
 from disco.data.gate_result import GateResult
 from disco.data.preparation import Preparation
@@ -16,7 +18,7 @@ from disco.evaluation.records import Decision
 from disco_pipelines.engines import ray_session
 from disco_pipelines.night import publishing
 from disco_pipelines.night.input_digests import catalog_digest, files_digest
-from disco_pipelines.night.workspace import RECORD, Record, cached_record, digest, fresh_folder
+from disco_pipelines.night.workspace import RECORD, cached_record, digest, fresh_folder
 from disco_pipelines.registry.tracking import Run
 from disco_pipelines.registry.versions import Registry, Version
 
@@ -70,7 +72,7 @@ class Night:
     def gate(self) -> GateResult:
         return cast(GateResult, self.results["validate"])
 
-    def cached(
+    def cached[Record: BaseModel](
         self,
         stage: str,
         kind: type[Record],
@@ -88,7 +90,7 @@ class Night:
         self.folders[stage] = folder
         return cached_record(folder, kind, reported, is_current)
 
-    def spark(self) -> "SparkSession":
+    def spark(self) -> SparkSession:
         from disco_jobs.session import spark_session
 
         if self._spark is None:
@@ -177,7 +179,7 @@ class Night:
         promoted_before_a_crash = champion and champion.number == challenger.number
         return self.registry.version(challenger.replaces) if promoted_before_a_crash else champion
 
-    def load_model(self, model: Version) -> "DiscoModel":
+    def load_model(self, model: Version) -> DiscoModel:
         from disco_pipelines.distributed.scoring_job import load_model
 
         return load_model(self.saved_model(model))

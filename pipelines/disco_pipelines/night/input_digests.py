@@ -18,7 +18,7 @@ def files_digest(path: str) -> str:
     return digest([(file.path, file.size, file.mtime_ns) for file in files], changed)
 
 
-def catalog_digest(spark: "SparkSession", table: str) -> str:
+def catalog_digest(spark: SparkSession, table: str) -> str:
     """Reads the whole table: a view, or a table with deleted rows, can change while its files do not."""
     from pyspark.sql import functions as F
 

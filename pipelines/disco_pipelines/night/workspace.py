@@ -9,14 +9,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import date
 from pathlib import Path
-from typing import TypeVar
 
 from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
 from disco.errors import DiscoError
-
-Record = TypeVar("Record", bound=BaseModel)
 
 WORK_FOLDER = re.compile(r"(\d{4}-\d\d-\d\d)-[0-9a-f]{12,}")
 RECORD = "record.json"
@@ -36,7 +33,7 @@ def write_record(path: Path, record: BaseModel) -> None:
     partial.replace(path)
 
 
-def read_record(path: Path, kind: type[Record]) -> Record | None:
+def read_record[Record: BaseModel](path: Path, kind: type[Record]) -> Record | None:
     return kind.model_validate_json(path.read_bytes()) if path.exists() else None
 
 
@@ -47,7 +44,7 @@ def fresh_folder(folder: Path) -> Path:
     return folder
 
 
-def cached_record(
+def cached_record[Record: BaseModel](
     folder: Path,
     kind: type[Record],
     work: Callable[[Path], Record],

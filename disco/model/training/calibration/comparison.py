@@ -46,7 +46,7 @@ class Comparison:
         """About the arms' constant effects: (arms, arms)."""
         return totals((self.surprise * self.weight) @ self.surprise.T)
 
-    def where(self, kept: Tensor) -> "Comparison":
+    def where(self, kept: Tensor) -> Comparison:
         by_row = (each[..., kept] for each in (self.arm, self.chances, self.weight, self.scale, self.limit))
         arm, chances, weight, scale, limit = by_row
         return Comparison(self.sample.where(kept), arm, chances, weight, scale, limit, self.unclipped)

@@ -96,7 +96,9 @@ class Draft:
         usual = torch.zeros_like(networks.arm_codes[:, :1])
 
         def noise(values: Tensor) -> Tensor:
-            return networks.family.noise(networks.by_member(networks.embedding(values), usual)).mean(0)
+            # The median, because one member's spread can run away in a rare segment, which would mute it.
+            by_member = networks.family.noise(networks.by_member(networks.embedding(values), usual))
+            return by_member.median(0).values
 
         variance = self.sample.map(noise).square()
         typical = collectives.average(variance.clamp_min(1e-30).log()).exp()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -37,11 +38,13 @@ def stack(
     kept &= kept.cumsum(0) <= WIDE.search_rows // collectives.count()
     unseen = _Unseen(draft, comparison, held_out, kept)
     weight, wide = unseen.rows.weight, unseen.rows.fitted(*parts)
-    difference = unseen.differences(unseen.forecast.mean) - wide
+    # Constants are fitted afterwards, so neither model may win or lose by them.
+    varying = replace(unseen.rows, limit=torch.full_like(weight, math.inf), unclipped=1).less_constants
+    difference = varying(unseen.differences(unseen.forecast.mean) - wide)
     freedom = sum(part.fit.freedom for part in parts) * total(weight) / total(comparison.weight)
     score = total(weight * residual[kept] * difference) + freedom * comparison.noise(residual)
     # The whole ensemble is less noisy than one member, and it is the one that will score.
-    information = total(weight * (deep[kept] - wide) ** 2)
+    information = total(weight * varying(deep[kept] - wide) ** 2)
     left = residual[kept] - min(max(score / max(information, 1e-30), 0), 1) * difference
     variance = max(unseen.rows.sample.clustered_variance(weight * left * difference), 1e-30)
 

@@ -31,7 +31,7 @@ def descend(loss: Callable[[], Tensor], units: Mapping[nn.Parameter, float | Ten
         if len(losses) > 8 and losses[-8] - losses[-1] < ENOUGH:
             raise StopIteration
 
-    found = minimize(  # type: ignore[call-overload]  # the stubs lack `maxcor`
+    found = minimize(
         evaluate,
         np.zeros(len(start)),
         jac=True,

@@ -65,13 +65,15 @@ class Regression:
     robust: bool = True  # to noise with heavy tails, at the cost of short steps where residuals are large
 
     def fit(self, start: Fit | None = None, rounds: int = WIDE.rounds) -> Fit:
+        """Takes up to `rounds`, and more if a large effect, to which steps are short, is still growing."""
         fit = start or Fit()
-        for _ in range(rounds):
+        for done in range(1, rounds + 1 + (WIDE.further_rounds if self.robust and rounds > 1 else 0)):
             before, fit = fit, self._fit_terms(self._fit_labels(fit))
             settled = (
                 fit.groups.keys() == before.groups.keys() and abs(fit.size - before.size) < fit.size / 20
             )
-            if settled or fit.probability < WIDE.in_use:
+            spent = done >= rounds and fit.size < WIDE.still_growing * before.size
+            if settled or spent or fit.probability < WIDE.in_use:
                 break
         return fit
 
