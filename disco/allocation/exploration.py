@@ -38,7 +38,8 @@ class Draws(NamedTuple):
 
     def given(self, chosen: np.ndarray, user: np.ndarray | slice = slice(None)) -> np.ndarray:
         """The arm that each `user` gets if the policy chooses `chosen` for them."""
-        return np.where(self.explored(chosen, user), self.arm[user], chosen * ~self.held_back[user])
+        listed = chosen * ~self.held_back[user]
+        return np.where(self.explored(chosen, user), self.arm[user], listed)
 
     def explored(self, chosen: np.ndarray, user: np.ndarray | slice = slice(None)) -> np.ndarray:
         return np.where(chosen > 0, self.if_listed[user], self.if_unlisted[user])

@@ -25,7 +25,8 @@ class Candidates:
     comparable: np.ndarray  # false for an offer that the user may get only by exploration
 
     def net_gains(self, min_return: float | None) -> np.ndarray:
-        return np.asarray(self.gains - (min_return or 0) * self.costs)
+        surplus: np.ndarray = self.gains - (min_return or 0) * self.costs
+        return surplus
 
 
 @dataclass(frozen=True)

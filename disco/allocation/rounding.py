@@ -82,7 +82,8 @@ class _List:
         return np.asarray(usage[user, arm] - usage[user, self.arms[user]])
 
     def _from_now(self, by_arm: np.ndarray) -> np.ndarray:
-        return np.asarray(by_arm - by_arm[np.arange(len(by_arm)), self.arms][:, None])
+        changes: np.ndarray = by_arm - by_arm[np.arange(len(by_arm)), self.arms][:, None]
+        return changes
 
     def _excess(self, left: np.ndarray) -> np.ndarray:
         return np.asarray((np.maximum(-left, 0) / self.units).sum(axis=-1))

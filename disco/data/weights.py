@@ -42,9 +42,10 @@ class Weights:
             return cls(weight, own, first, first, by_rule)
         period = periods_of(treatment, as_numbers(columns.TIME, table[columns.TIME]))
         factors = np.array([[each.factors.get(label, np.inf) for label in labels] for each in periods])
+        importance = np.array([each.importance for each in periods])[period]
         return cls(
             inverse_propensity=weight / factors[period, arm],
-            importance=own * np.where(by_rule, 1, np.array([each.importance for each in periods])[period]),
+            importance=own * np.where(by_rule, 1, importance),
             period=period,
             lineup=_lineups(treatment)[1][period],
             by_rule=by_rule,

@@ -102,7 +102,8 @@ class PolicyAssessor:
 
     def _steps(self, predicted: np.ndarray, costs: np.ndarray, allowed: np.ndarray) -> Steps:
         predicted = predicted[:, self.positions]
-        gains = np.where(allowed[:, self.positions], predicted - predicted[:, :1], 0)
+        uplifts = predicted - predicted[:, :1]
+        gains = np.where(allowed[:, self.positions], uplifts, 0)
         return hull_steps(gains, self.price_list.costs(predicted, costs[:, self.positions]), self.min_return)
 
 

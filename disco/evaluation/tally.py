@@ -53,7 +53,8 @@ class Rows:
     @cached_property
     def uplift(self) -> np.ndarray:
         """Of the last arm."""
-        return np.asarray(self.predicted[:, -1] - self.predicted[:, 0])
+        uplift: np.ndarray = self.predicted[:, -1] - self.predicted[:, 0]
+        return uplift
 
     def pair(self, offer: int) -> Self:
         """The same rows, as a trial of one offer against the control, in the periods in which both ran."""

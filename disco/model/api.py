@@ -366,7 +366,8 @@ class DiscoModel:
     def _added(self, frame: Any, name: str, history: Any) -> np.ndarray:
         users = as_pandas(frame)
         levels = self.side_outcomes(users, self.intervene(users, history=history).to_numpy())[name]
-        return np.asarray(levels[:, 1:] - levels[:, :1])
+        added: np.ndarray = levels[:, 1:] - levels[:, :1]
+        return added
 
     def _ask(self, users: pd.DataFrame, question: Question, history: History | None = None) -> np.ndarray:
         return scoring.ask(self.predictor, from_frame(self.predictor, users), question, history)

@@ -12,11 +12,11 @@ import torch
 def in_threads[Item, Result](
     work: Callable[[Item], Result], items: Sequence[Item], *, worthwhile: bool
 ) -> list[Result]:
-    """Each of as many threads as torch may use takes whole items."""
+    """Each of as many threads as torch may use takes whole items, so their number changes no rounding."""
     _guard_forks()
     threads = torch.get_num_threads()
     # Python shuts its pools down when the main thread ends.
-    if not worthwhile or min(threads, len(items)) < 2 or not main_thread().is_alive():
+    if not worthwhile or threads < 2 or not main_thread().is_alive():
         return [work(item) for item in items]
     return list(_pool(threads).map(work, items))
 

@@ -121,9 +121,9 @@ class PanelWorld:
     def _mean(self, level: np.ndarray, size: np.ndarray) -> np.ndarray:
         if self.outcome in ("count", "continuous"):
             return np.asarray(np.exp(level / 2)) if self.outcome == "count" else level
-        return np.asarray(
-            expit(level) * (np.exp(size + ORDER_SPREAD**2 / 2) if self.outcome == "revenue" else 1)
-        )
+        chance: np.ndarray = expit(level)
+        order: np.ndarray = np.exp(size + ORDER_SPREAD**2 / 2)
+        return chance * order if self.outcome == "revenue" else chance
 
     def _draw(self, level: np.ndarray, size: np.ndarray, random: np.random.Generator) -> np.ndarray:
         if self.outcome in ("count", "continuous"):
@@ -137,10 +137,13 @@ class PanelWorld:
         if self.outcome in ("count", "continuous"):
             mean = self._mean(level, size)
             return np.asarray(y * level / 2 - mean if self.outcome == "count" else -((y - mean) ** 2) / 4.5)
-        chance = (y > 0) * level - np.logaddexp(0, level)
+        chance: np.ndarray = (y > 0) * level - np.logaddexp(0, level)
         if self.outcome == "binary":
-            return np.asarray(chance)
-        return np.asarray(chance - (y > 0) * ((np.log(y + (y == 0)) - size) / ORDER_SPREAD) ** 2 / 2)
+            return chance
+        log_order = np.log(y + (y == 0))
+        misfit = (y > 0) * ((log_order - size) / ORDER_SPREAD) ** 2 / 2
+        both: np.ndarray = chance - misfit
+        return both
 
 
 def gain_of_top(scores: pd.DataFrame, truth: pd.DataFrame) -> float:

@@ -82,7 +82,8 @@ def example_1(
 
 def _mechanism(z: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """tau(z), b(z) and sigma(z)."""
-    return np.maximum(z.sum(1) + 1, 0), (z**2).sum(1), np.abs(z[:, 0] - z[:, 1])
+    first, second = z.T
+    return np.maximum(z.sum(1) + 1, 0), (z**2).sum(1), np.abs(first - second)
 
 
 def _z_given_features(frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:

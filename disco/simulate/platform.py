@@ -23,7 +23,8 @@ class Platform:
     def chances(self, day: date) -> pd.DataFrame:
         """Each user's true chance of retention under each coupon."""
         known = self.users[self.users["snapshot_at"] < day].drop_duplicates("user_id", keep="last")
-        return pd.DataFrame(expit(_log_odds(known) + self.traits.loc[known["user_id"]]))
+        log_odds = _log_odds(known) + self.traits.loc[known["user_id"]]
+        return pd.DataFrame(expit(log_odds))
 
     def send(self, offers: pd.DataFrame, day: date) -> pd.DataFrame:
         """The log of giving each `user_id` their `arm` on a day, with its `propensity` and its outcomes."""

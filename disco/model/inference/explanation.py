@@ -42,7 +42,8 @@ def shapley_values(
 def _references(predictor: Predictor, among: Table, arm: int, count: int) -> Tensor:
     """The encoded values (slots, count) of users at evenly spaced quantiles of the uplift."""
     outcomes = scoring.outcomes(predictor, among)
-    ranked = np.argsort(outcomes[:, arm] - outcomes[:, 0], kind="stable")
+    uplift = outcomes[:, arm] - outcomes[:, 0]
+    ranked = np.argsort(uplift, kind="stable")
     chosen = ranked[((np.arange(count) + 0.5) / count * len(ranked)).astype(int)]
     return predictor.encoder(among.take(chosen)).to(predictor.device)
 

@@ -71,7 +71,8 @@ def uplifts(predictor: Predictor, outcomes: np.ndarray) -> np.ndarray:
     if (effects := predictor.constant_effects()) is not None:
         # Subtraction would leave differences of rounding, which a ranking would take for segments.
         return np.repeat((effects[1:] - effects[0]).cpu().numpy()[None], len(outcomes), axis=0)
-    return np.asarray(outcomes[:, 1:] - outcomes[:, :1])
+    added: np.ndarray = outcomes[:, 1:] - outcomes[:, :1]
+    return added
 
 
 def personal(
