@@ -67,6 +67,12 @@ def latest(output: Path) -> Manifest | None:
     return _read(output, output / LATEST) if (output / LATEST).exists() else None
 
 
+def is_latest(output: Path, manifest: Manifest) -> bool:
+    """Compared as text, because an unknown estimate is NaN, which equals nothing."""
+    found = latest(output)
+    return found is not None and found.model_dump_json() == manifest.model_dump_json()
+
+
 def _read(output: Path, file: Path) -> Manifest:
     return Manifest.model_validate(upgrade_manifest(json.loads(file.read_bytes()), output))
 
@@ -115,7 +121,7 @@ def publish_folder(output: Path, manifest: Manifest, tables: Mapping[str, Path],
 
 
 def point_latest_at(output: Path, manifest: Manifest) -> None:
-    if latest(output) != manifest:
+    if not is_latest(output, manifest):
         write_record(output / LATEST, manifest)
 
 

@@ -32,7 +32,7 @@ def stored_result(night: Night) -> Manifest | None:
         same = (found.fingerprint, found.challenger_version, found.model_version, found.reasons) == wanted
         # A backfill's verdict is not stored, so it may be on hold when the model is not.
         if same and (found.hold == model.safety.hold or (night.is_backfill and found.hold)):
-            return found if night.is_backfill or found == publishing.latest(night.output) else None
+            return found if night.is_backfill or publishing.is_latest(night.output, found) else None
     return None
 
 

@@ -27,7 +27,7 @@ def users(first_night) -> pd.DataFrame:
 
 @pytest.fixture
 def published(first_night, users) -> pd.DataFrame:
-    return first_night.table("scores").filter(regex="^(outcome|uplift)_").loc[users.index]
+    return first_night.table("scores").filter(regex="^(outcome|uplift|cost|guardrail)_").loc[users.index]
 
 
 @contextmanager

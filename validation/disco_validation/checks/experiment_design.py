@@ -116,6 +116,8 @@ def check_join(finished: DataFrame, preparation: Preparation, config: Config) ->
         text = f"column {config.exposures.user_id!r} has an id that is not in the users table"
         wrong = F.col(columns.LEFT_OUT) == Reason.UNKNOWN_USER.value
         [fault] = failure_examples.rows_where(wrong, text, finished, config)
+        if config.users and (config.users.time or config.users.filter):
+            fault += " Rows of users that fail its `filter`, or are later than the as-of date, do not count."
     return verdict("unknown_users", f"At most {MAX_UNKNOWN_USERS:.0%} of ids fail to join.", fault)
 
 
