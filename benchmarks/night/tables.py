@@ -77,8 +77,10 @@ def write_tables(folder: Path, case: Case) -> Path:
         name = "benchmark"
         output = "out"
         features = {json.dumps(list(features))}
-        users = {{ path = "users", {'time = "day"' if case.snapshots else "static = true"} }}
         budget = {{ total = {case.users // 2}, cost = {{ {costs} }} }}
+        [users]
+        path = "users"
+        {'time = "day"' if case.snapshots else "static = true" if case.visits > 1 else ""}
         [exposures]
         path = "exposures"
         treatment = "coupon"
