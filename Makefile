@@ -34,7 +34,7 @@ test-slow: install
 
 install-airflow: .venv-airflow/.installed
 
-.venv-airflow/.installed: .python-version infra/airflow/requirements.txt
+.venv-airflow/.installed: infra/airflow/requirements.txt .python-version
 	$(PYTHON) -m venv --clear .venv-airflow
 	.venv-airflow/bin/pip install --no-compile --requirement $<
 	@touch $@

@@ -39,7 +39,7 @@ class Hyperparameters(NamedTuple):
     min_batch: int = 128
     max_batch: int = 2048  # so that a large table still gets many steps
     card_batches: int = 4  # that a GPU takes in about the time of one
-    min_joined_steps: int = 1000  # in a phase; at 500, the error on 2 million rows rose by a sixth
+    min_joined_steps: int = 1000  # in a phase; joining batches down to fewer costs accuracy
     common_rate: float = 0.1  # rarer outcomes get larger batches, so that each holds some events
     max_rarity: int = 4  # bounds that, and with it the time of a fit
     coarse_pieces: int = 10  # ramps tried for every numeric feature; those in use are also tried with more
