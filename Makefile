@@ -11,7 +11,7 @@ unexport PYTHONDONTWRITEBYTECODE
 install: $(INSTALLED)
 
 $(INSTALLED): .python-version pyproject.toml infra/constraints.txt
-	$(PYTHON) -m venv --clear .venv
+	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --constraint infra/constraints.txt --editable '.[dev]'
 	@touch $@
 
