@@ -20,9 +20,6 @@ from disco.model.nn.predictor import Predictor, Treated
 from disco.model.outcomes.family import Parameters
 from disco.model.training import collectives
 
-CHUNK = 4096  # rows at a time in a pass over the examples, so that the layers stay in the cache
-CARD_CHUNK = 32_768  # a card waits for kernel launches instead
-
 
 class Exposures(NamedTuple):
     """An exposure for each row."""
@@ -67,11 +64,6 @@ class Examples(NamedTuple):
     def rows(self) -> Tensor:
         """Row numbers. Users are in a random order, so any first few are a fair sample."""
         return torch.arange(len(self.fold_key), device=self.fold_key.device)
-
-
-def in_chunks(by_row: Tensor) -> tuple[Tensor, ...]:
-    """Along the last axis."""
-    return torch.split(by_row, CARD_CHUNK if by_row.is_cuda else CHUNK, dim=-1)
 
 
 def fold_keys(user_hash: np.ndarray, seed: int) -> np.ndarray:

@@ -15,6 +15,13 @@ class Schedule(NamedTuple):
     beta: float  # of the beta-NLL loss
 
 
+class Ensemble(NamedTuple):
+    max_rows: float
+    members: int
+    folds: int
+    min_steps: int  # in a phase
+
+
 class Hyperparameters(NamedTuple):
     trends: Schedule = Schedule(1.0, 1.0, 0.02, 0.75)  # a high beta, so that noisy regions learn a mean too
     details: Schedule = Schedule(1.0, 1.0, 0.014, 0.25)
@@ -28,15 +35,15 @@ class Hyperparameters(NamedTuple):
     large_binary_rate: float = 0.008
     # Held-out pairs hardly tell trait shares apart, so any round may be kept. The share must not swing.
     trait_rate: float = 0.003
+    trait_steps: int = 600
     rounds: int = 5  # in a phase; validation picks one
 
-    # Members and folds, for tables up to `small_rows`, up to `large_rows`, and beyond.
-    # More members average out the noise of a small table.
-    ensembles: tuple[tuple[int, int], ...] = ((5, 5), (3, 4), (2, 8))
-    small_rows: int = 30_000
-    large_rows: int = 80_000
-    min_steps: int = 300  # in a phase, so that a small table converges too
-    min_batch: int = 128
+    # More members average out the noise of a small table, and that of fewer and longer steps.
+    small: Ensemble = Ensemble(30_000, members=5, folds=5, min_steps=150)
+    medium: Ensemble = Ensemble(80_000, members=3, folds=4, min_steps=200)
+    large: Ensemble = Ensemble(math.inf, members=2, folds=8, min_steps=300)
+    usual_steps: int = 300  # that the rates suit; a phase with fewer takes longer ones
+    min_batch: int = 192
     max_batch: int = 2048  # so that a large table still gets many steps
     card_batches: int = 4  # that a GPU takes in about the time of one
     min_joined_steps: int = 1000  # in a phase; joining batches down to fewer costs accuracy
@@ -60,7 +67,7 @@ class Hyperparameters(NamedTuple):
 
     momentum: float = 0.9
     squares_momentum: float = 0.99  # below Adam's usual 0.999, as a phase has only a few hundred steps
-    averaging: float = 0.98  # of the weights' moving average
+    averaged_steps: int = 50  # about, in the weights' moving average; at most a round's
     weight_decay: float = 0.9  # in units of a step's sampling noise
     lasso_halving_z: float = 5.0  # the penalty fades for a significant input, which leaves it unbiased
     min_step_noise: float = 0.2  # momentum leaves this much, so a weaker lasso could hold nothing at zero
@@ -143,6 +150,7 @@ class Filtering(NamedTuple):
     longest: int = 400  # of a user's latest exposures, so that one user cannot fill the sample
     max_rows: int = 120_000  # a few dozen weights need no more
     max_cells: int = 6_000_000  # rows times traits squared, which bounds the time of a step
+    step_cells: int = 150_000  # the same, of the exposures that are filtered together
     max_own_traits: int = 10  # the commonest offers each get a trait of their own
 
     # Priors. Half-lives are in usual gaps between exposures.

@@ -11,7 +11,8 @@ from disco.model.inputs import Input
 from disco.model.nn.encoding import PiecewiseLinear
 from disco.model.nn.predictor import Predictor
 from disco.model.training import collectives
-from disco.model.training.examples import CHUNK, Examples, in_chunks
+from disco.model.training.chunks import CHUNK, in_chunks, sum_chunks
+from disco.model.training.examples import Examples
 from disco.model.training.hyperparameters import HYPER
 from disco.model.training.optimiser import GroupLasso
 
@@ -28,11 +29,12 @@ def significant(predictor: Predictor, examples: Examples) -> list[Input]:
     """The inputs whose Wald statistic, sum((weights . gradient)^2) over the rows, exceeds `min_wald`."""
     rows = examples.rows[: int(CHUNK * predictor.spec.profile.outcome.rarity(HYPER.common_rate))]
     selector = predictor.abduction.feature_encoder.selector.detach().flatten(0, 1)
-    wald = selector.new_zeros(selector.shape[1])
-    for part in in_chunks(rows):
+
+    def squares(part: Tensor) -> Tensor:
         inputs, gradient = _first_layer(predictor, examples, part)
-        wald += (inputs * (selector.T @ gradient.flatten(0, 1))).square().sum(1)
-    collectives.all_sum(wald.mul_(len(examples.fold_key) / len(rows)))
+        return (inputs * (selector.T @ gradient.flatten(0, 1))).square().sum(1)
+
+    wald = collectives.all_sum(sum_chunks(squares, in_chunks(rows)) * (len(examples.fold_key) / len(rows)))
     return list(compress(predictor.spec.inputs, (wald > HYPER.min_wald).tolist()))
 
 
@@ -73,15 +75,16 @@ def misfit_inputs(predictor: Predictor, examples: Examples, candidates: Sequence
 
 def _score_test(
     examples: Examples, candidates: Sequence[Input], residuals: Callable[[Tensor], Tensor]
-) -> tuple[Tensor, Tensor]:
-    """The sum over rows of each residual times each candidate, and its variance: (residuals, candidates)."""
+) -> Tensor:
+    """The sum of each residual times each candidate, and its variance: (2, residuals, candidates)."""
     basis = PiecewiseLinear(candidates, examples.slots).to(examples.values.device)
-    score = variance = examples.values.new_zeros(())
-    for rows in in_chunks(examples.rows[: SEARCH_ROWS // collectives.count()]):
+
+    def sums(rows: Tensor) -> Tensor:
         residual, inputs = residuals(rows), basis(examples.values[rows].T)
-        score = score.addmm(residual, inputs.T)
-        variance = variance.addmm(residual.square(), inputs.square_().T)
-    return collectives.all_sum(score), collectives.all_sum(variance)
+        return torch.stack([residual @ inputs.T, residual.square() @ inputs.square_().T])
+
+    searched = examples.rows[: SEARCH_ROWS // collectives.count()]
+    return collectives.all_sum(sum_chunks(sums, in_chunks(searched)))
 
 
 def _thresholds(predictor: Predictor, inputs: Sequence[Input]) -> Tensor:

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from disco.model.training import collectives
 from disco.model.training.checkpoint import Checkpointer
+from disco.model.training.chunks import in_chunks, sum_chunks
 from disco.model.training.cuda_graphs import as_cuda_graph
-from disco.model.training.examples import in_chunks
 from disco.model.training.hyperparameters import HYPER
 from disco.model.training.optimiser import Adam, GroupLasso
 
@@ -41,11 +41,12 @@ class Phase:
     @torch.no_grad()
     def validate(self, loss: Loss) -> Tensor:
         """The mean of `loss` over the rows that each member holds out."""
-        sums = self.weight.new_zeros(2)
-        for part in in_chunks(self._validation_rows):
-            weight = self.weight[part] * self.held_out[:, part]
-            sums += torch.stack([(loss(part) * weight).sum(), weight.sum()])
-        total, weight = collectives.all_sum(sums)
+
+        def sums(rows: Tensor) -> Tensor:
+            weight = self.weight[rows] * self.held_out[:, rows]
+            return torch.stack([(loss(rows) * weight).sum(), weight.sum()])
+
+        total, weight = collectives.all_sum(sum_chunks(sums, in_chunks(self._validation_rows)))
         return torch.nan_to_num(total / weight, nan=1e9)
 
 
@@ -53,9 +54,16 @@ def minimise(phase: Phase, checkpointer: Checkpointer, seed: int) -> None:
     """Leaves the parameters where the validation loss was least."""
     device, rows = phase.rows.device, collectives.count_rows(phase.rows)
     batch_size = min(phase.batch_size, rows)
-    adam = Adam(phase.parameters, phase.decay, phase.lasso, rows=rows, batch_size=batch_size)
-    batch = torch.zeros(math.ceil(batch_size / collectives.count()), dtype=torch.long, device=device)
     steps_per_round = math.ceil(phase.steps / HYPER.rounds)
+    adam = Adam(
+        phase.parameters,
+        phase.decay,
+        phase.lasso,
+        rows=rows,
+        batch_size=batch_size,
+        averaged_steps=min(HYPER.averaged_steps, steps_per_round),
+    )
+    batch = torch.zeros(math.ceil(batch_size / collectives.count()), dtype=torch.long, device=device)
     training_loss = adam.weights.new_zeros(())
 
     def find_gradient() -> None:
@@ -70,7 +78,7 @@ def minimise(phase: Phase, checkpointer: Checkpointer, seed: int) -> None:
         warm, cool = (adam.step + 1) / 20, 2.05 - 2 * adam.step / (HYPER.rounds * steps_per_round)
         adam.update(phase.learning_rate * torch.minimum(warm, cool).clamp_max(1))
 
-    best, best_loss = adam.weights.clone(), _validate(phase, adam).double()
+    best, best_loss = adam.weights.clone(), _validate(phase, adam)
     finished_rounds = torch.zeros((), dtype=torch.long)
     adam_state = adam.weights, adam.velocity, adam.squares, adam.average, adam.step
     checkpointer.track(phase.name, [*adam_state, best, best_loss, finished_rounds])

@@ -34,6 +34,7 @@ class Adam:
         *,
         rows: int,
         batch_size: int,
+        averaged_steps: int,
     ) -> None:
         self.parameters, self.lasso, self.batch_size = list(parameters.values()), lasso, batch_size
         # The sample's noise as a share of a batch's. Penalties in this unit suit any number of rows.
@@ -44,7 +45,7 @@ class Adam:
         decays = [torch.full_like(part, name.endswith("weight")).ravel() for name, part in parameters.items()]
         self.decay = decay * self.noise * torch.cat(decays)
         self.gradient, self.velocity, self.squares = self.weights.new_zeros(3, len(self.weights))
-        self.average = self.weights.clone()
+        self.average, self.averaged_steps = self.weights.clone(), averaged_steps
         self.step = self.weights.new_zeros(())
 
     def update(self, rate: Tensor) -> None:
@@ -60,7 +61,7 @@ class Adam:
         self.weights.sub_(direction.addcmul_(self.decay, self.weights).mul_(rate))
         if self.lasso:
             self._proximal_step(self.lasso, rate, size)
-        self.average.lerp_(self.weights, (4 / (self.step + 3)).clamp_min(1 - HYPER.averaging))
+        self.average.lerp_(self.weights, (4 / (self.step + 3)).clamp_min(1 / self.averaged_steps))
 
     def release(self, weights: Tensor) -> None:
         """Sets the parameters to `weights`, each in memory of its own again."""

@@ -40,18 +40,21 @@ class Plan:
 
     def __init__(self, profile: Profile, settings: ModelSettings, device: torch.device) -> None:
         rows = profile.rows
+        size = next(each for each in (HYPER.small, HYPER.medium, HYPER.large) if rows <= each.max_rows)
+        self.members, self.folds = size.members, size.folds
         largest = int(HYPER.max_batch * min(profile.outcome.rarity(HYPER.common_rate), HYPER.max_rarity))
         batch_size = min(max(rows // 16, HYPER.min_batch), largest)
-        steps = max(HYPER.min_steps, int(0.8 * math.sqrt(rows)), rows // batch_size)  # an epoch or more
+        steps = max(size.min_steps, int(0.8 * math.sqrt(rows)), rows // batch_size)  # an epoch or more
         # A smaller batch is hardly quicker, so more workers take whole batches in fewer steps.
         at_once = collectives.count() * (HYPER.card_batches if device.type == "cuda" else 1)
         joined = max(min(at_once, steps / HYPER.min_joined_steps), 1)
         self.batch_size, steps = int(batch_size * joined), math.ceil(steps / joined)
         self.steps = min(steps, settings.max_steps or steps)  # in each phase
-        self.members, self.folds = HYPER.ensembles[(rows > HYPER.small_rows) + (rows > HYPER.large_rows)]
-        self.fine_pieces = min(rows // 64, 50 if rows <= HYPER.small_rows else 100)  # 64 rows or more a ramp
+        self.trait_steps = min(HYPER.trait_steps, 2 * (settings.max_steps or HYPER.trait_steps))
+        self.pace = math.sqrt(max(HYPER.usual_steps / steps, 1))  # a factor of the learning rates
+        self.fine_pieces = min(rows // 64, 50 if size == HYPER.small else 100)  # 64 rows or more a ramp
         self.trends = HYPER.trends
-        if profile.outcome.binary and rows > HYPER.large_rows:
+        if profile.outcome.binary and size == HYPER.large:
             self.trends = HYPER.trends._replace(learning_rate=HYPER.large_binary_rate)
 
 
@@ -186,7 +189,7 @@ class _Fit:
             weight=self.examples.now.weight,
             steps=math.ceil(schedule.length * self.plan.steps),
             batch_size=self.plan.batch_size,
-            learning_rate=schedule.learning_rate,
+            learning_rate=schedule.learning_rate * self.plan.pace,
             decay=HYPER.weight_decay,
             lasso=penalty(predictor, schedule.strength),
         )
@@ -221,7 +224,7 @@ class _Fit:
             rows=torch.arange(len(pairs.weight), device=predictor.device),
             held_out=pairs.fold_key[None] % self.plan.folds == 0,
             weight=(pairs.weight / collectives.average(pairs.weight)).float(),
-            steps=2 * min(400, self.plan.steps),
+            steps=self.plan.trait_steps,
             batch_size=min(max(len(rows) // 8, 256), 1024),
             learning_rate=HYPER.trait_rate,
             decay=HYPER.weight_decay,

@@ -11,7 +11,8 @@ from disco.model.inference.posterior import Posterior
 from disco.model.nn.predictor import Predictor, Treated
 from disco.model.outcomes.family import LatentScore
 from disco.model.training import collectives
-from disco.model.training.examples import CHUNK, Examples
+from disco.model.training.chunks import CHUNK
+from disco.model.training.examples import Examples
 from disco.model.training.hyperparameters import HYPER
 from disco.model.training.loop import Loss
 from disco.model.training.repeats import Repeats

@@ -12,7 +12,7 @@ from disco.model.training.calibration.comparison import Part
 from disco.model.training.calibration.draft import Draft
 from disco.model.training.calibration.effects import fit_effects
 from disco.model.training.calibration.residuals import mean_residuals, outcomes_at_arm
-from disco.model.training.examples import in_chunks
+from disco.model.training.chunks import in_chunks, map_chunks
 from disco.model.training.hyperparameters import WIDE
 from disco.model.training.regression import evidence
 from disco.model.training.regression.fitting import Fit
@@ -35,12 +35,13 @@ def correct_differences(draft: Draft, odds: float) -> float:
 def correct_means(draft: Draft, own_variances: Tensor, odds: float) -> None:
     """Moves each arm's mean to the doubly robust one, as far as a Hausman test tells the two apart."""
     predictor, examples = draft.predictor(), draft.sample.examples
+
+    def fitted(rows: Tensor) -> Tensor:
+        return predictor.outcomes(examples.values[rows].T).gather(0, examples.now.arm[rows][None])[0]
+
     # Every row counts here: a sample of a heavy tail may miss what the experiment as a whole shows.
-    fitted = [
-        predictor.outcomes(examples.values[rows].T).gather(0, examples.now.arm[rows][None])[0]
-        for rows in in_chunks(draft.all_rows)
-    ]
-    residual = outcomes_at_arm(predictor, examples, draft.all_rows) - torch.cat(fitted)
+    outcome = outcomes_at_arm(predictor, examples, draft.all_rows)
+    residual = outcome - map_chunks(fitted, in_chunks(draft.all_rows))
     now = examples.now.take(draft.all_rows)
     mean, variance = mean_residuals(predictor, now, now.design_weight, residual)
     information = 1 / torch.maximum(variance - own_variances, variance / 4).clamp_min(1e-30)

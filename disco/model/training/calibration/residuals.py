@@ -8,20 +8,22 @@ from torch import Tensor
 from disco.data.weights import lineups
 from disco.model.nn.predictor import Predictor
 from disco.model.training import collectives
-from disco.model.training.examples import Examples, Exposures, in_chunks
+from disco.model.training.chunks import in_chunks, map_chunks
+from disco.model.training.examples import Examples, Exposures
 
 
 def outcomes_at_arm(predictor: Predictor, examples: Examples, rows: Tensor) -> Tensor:
     """Each outcome, moved from its own dose and its own time to the nearest offer at the usual time."""
     if not predictor.coder.treatment.doses and predictor.lineup_offsets is None:
         return examples.now.outcome[rows]
-    moved = []
-    for part in in_chunks(rows):
+
+    def moved(part: Tensor) -> Tensor:
         now, embedding = examples.now.take(part), predictor.embedding(examples.values[part].T)
         given = predictor.family.forecast(now.parameters(predictor, embedding))
         nearest = predictor.by_member(embedding, predictor.arm_codes[:, now.arm])
-        moved.append(now.outcome - (given.mean - nearest.mean).mean(0))
-    return torch.cat(moved)
+        return now.outcome - (given.mean - nearest.mean).mean(0)
+
+    return map_chunks(moved, in_chunks(rows))
 
 
 def sum_by_cell(predictor: Predictor, now: Exposures, *values: Tensor) -> Tensor:

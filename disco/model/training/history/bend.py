@@ -14,15 +14,15 @@ from disco.model.training.hyperparameters import HISTORY
 
 def fit_bend(fit: FilterFit) -> None:
     """Held-out users choose when to stop, and may choose not to start."""
-    net, sequences = fit.net, fit.sequences
+    net, sequences = fit.net, fit.everyone.sequences
     with torch.no_grad():
-        traits, loadings, score = fit.predictions()
+        traits, loadings, score = fit.everyone.predictions()
         by_row = (
             *traits,
             *score,
             loadings,
             project(traits, loadings, net.luck(loadings, score)).deviation,
-            fit.weight,
+            fit.everyone.weight,
         )
 
     def loss(users: Tensor) -> Callable[[], Tensor]:
@@ -45,7 +45,7 @@ def fit_bend(fit: FilterFit) -> None:
     best, least = nn.utils.parameters_to_vector(weights), validation().item() - HISTORY.min_bend_gain
     for _ in range(HISTORY.bend_rounds):
         errors = dict.fromkeys(weights, 4 * fit.rows**-0.5)
-        descend(lambda: training() + squares(weights) / 2, errors, HISTORY.bend_steps)
+        descend([training, lambda: squares(weights) / 2], errors, HISTORY.bend_steps)
         if not (found := validation().item()) < least:
             break
         best, least = nn.utils.parameters_to_vector(weights), found

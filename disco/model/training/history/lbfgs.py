@@ -7,11 +7,15 @@ import torch
 from scipy.optimize import minimize
 from torch import Tensor, nn
 
+from disco.model.threads import in_threads
+
 ENOUGH = 0.1  # of log-likelihood; a few steps that gain less have converged
 
 
-def descend(loss: Callable[[], Tensor], units: Mapping[nn.Parameter, float | Tensor], steps: int) -> float:
-    """Leaves the parameters where the loss is least, and returns it. `units` are their rough errors."""
+def descend(
+    parts: Sequence[Callable[[], Tensor]], units: Mapping[nn.Parameter, float | Tensor], steps: int
+) -> float:
+    """Minimises the sum of `parts`, and returns it. `units` are the parameters' rough errors."""
     parameters = list(units)
     start = nn.utils.parameters_to_vector(parameters).detach()
     unit = torch.cat([(torch.ones_like(each) * size).ravel() for each, size in units.items()])
@@ -20,12 +24,16 @@ def descend(loss: Callable[[], Tensor], units: Mapping[nn.Parameter, float | Ten
     def move(point: np.ndarray) -> None:
         assign(parameters, start + unit * torch.from_numpy(point).float())
 
+    def with_gradient(part: Callable[[], Tensor]) -> Tensor:
+        value = part()
+        slopes = torch.autograd.grad(value, parameters, allow_unused=True, materialize_grads=True)
+        return torch.cat([each.ravel() for each in (value.detach(), *slopes)]).double()
+
     def evaluate(point: np.ndarray) -> tuple[float, np.ndarray]:
         move(point)
-        value = loss()
-        gradient = torch.cat([part.ravel() for part in torch.autograd.grad(value, parameters)])
-        losses.append(min([value.item(), *losses[-1:]]))
-        return value.item(), (gradient * unit).double().numpy()
+        sums = torch.stack(in_threads(with_gradient, parts, worthwhile=True)).sum(0)
+        losses.append(min([sums[0].item(), *losses[-1:]]))
+        return sums[0].item(), (sums[1:] * unit).numpy()
 
     def stop_when_flat(_: np.ndarray) -> None:
         if len(losses) > 8 and losses[-8] - losses[-1] < ENOUGH:

@@ -4,13 +4,17 @@ A policy that reads the history drops out of that likelihood, so it holds for su
 """
 
 import math
+from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from disco.data.history import whole_users
+from disco.model.inference.evidence import Log
 from disco.model.inference.filtering import Sequences, every_arm
-from disco.model.nn.history import ALWAYS, DOSE, EFFECT, SHARED_LOADINGS, HistoryNet, Traits, project
+from disco.model.nn.history import ALWAYS, DOSE, EFFECT, SHARED_LOADINGS, HistoryNet, Terms, Traits, project
 from disco.model.nn.predictor import Predictor
 from disco.model.outcomes.family import LatentScore, Normal
 from disco.model.training.history.lbfgs import descend, squares
@@ -50,34 +54,59 @@ def prior_for(predictor: Predictor) -> Prior:
     return Prior(loadings, (math.log(2) / half_lives).log())
 
 
+class Histories:
+    """Some users' exposures, as the likelihood reads them."""
+
+    def __init__(self, predictor: Predictor, net: HistoryNet, log: Log, weight: np.ndarray) -> None:
+        self.net, self.sequences = net, Sequences(predictor, net, log)
+        self.user_weight = torch.tensor(weight[self.sequences.order], dtype=torch.float32)
+        self.weight = self.user_weight * self.sequences.weight
+
+    @cached_property
+    def terms(self) -> Terms:
+        """Not before the context has its units."""
+        return self.sequences.terms()
+
+    def predictions(self) -> tuple[Traits, Tensor, LatentScore]:
+        """Each exposure's traits from its own past, its loadings, and the score that they must predict."""
+        sequences, reading, score = self.sequences, self.net.read(self.terms), self.sequences.scores()
+        traits = sequences.traits_at(sequences.filtered(reading, score), sequences.own_past)
+        return traits, reading.loadings, score.less(reading.shift)
+
+    def loss(self) -> Tensor:
+        traits, loadings, score = self.predictions()
+        belief = project(traits, loadings, self.net.luck(loadings, score))
+        return (score.loss(belief) * self.weight).sum()
+
+
 class FilterFit:
+    @torch.no_grad()
     def __init__(self, predictor: Predictor, net: HistoryNet, sample: Repeats, prior: Prior) -> None:
         self.predictor, self.net, self.prior = predictor, net, prior
-        with torch.no_grad():
-            self.sequences = sequences = Sequences(predictor, net, sample.log)
-            weight = torch.tensor(sample.weight[sequences.order], dtype=torch.float32)
-            weight *= weight.sum() / weight.square().sum().clamp_min(1e-12)  # sums to the effective rows
-            self.weight, self.rows = weight * sequences.weight, float(weight.sum().clamp_min(1))
-            # Of the rows that Layer 2 averages over.
-            drawn = weight * ~sequences.by_rule
-            self.share = drawn / drawn.sum().clamp_min(1e-12)
-            self.running = sequences.running_at(sequences.own_past)
-            self._standardise()
-            self.terms = sequences.terms()
-            net.loadings.copy_(prior.loadings)
-            net.log_rates.copy_(prior.log_rates)
+        # The weights sum to the effective rows.
+        weight = sample.weight * sample.weight.sum() / max(np.square(sample.weight).sum(), 1e-12)
+        self.rows = max(float(weight.sum()), 1)
+        self.everyone = Histories(predictor, net, sample.log, weight)
+        sequences = self.everyone.sequences
+        # Parts stay in the cache, and run side by side. Each takes every step, so long histories get few.
+        part_rows = HISTORY.step_cells * len(sequences.sizes) // net.spec.traits**2
+        self.parts = [
+            Histories(predictor, net, sample.log.part(rows, predictor.device), weight[rows])
+            for rows, _ in whole_users(sample.log.visits, sample.log.visits, part_rows)
+        ]
+        # Of the rows that Layer 2 averages over.
+        drawn = self.everyone.user_weight * ~sequences.by_rule
+        self.share = drawn / drawn.sum().clamp_min(1e-12)
+        self.running = sequences.running_at(sequences.own_past)
+        self._standardise()
+        net.loadings.copy_(prior.loadings)
+        net.log_rates.copy_(prior.log_rates)
 
     def run(self) -> float:
         """Returns what the pasts add to the log-likelihood, less the cost of the weights."""
-        net, sequences = self.net, self.sequences
-
-        def loss() -> Tensor:
-            traits, loadings, score = self.predictions()
-            belief = project(traits, loadings, net.luck(loadings, score))
-            return (score.loss(belief) * self.weight).sum() + self._penalty()
-
+        net, sequences, weight = self.net, self.everyone.sequences, self.everyone.weight
         unit = self.rows**-0.5
-        in_periods = torch.bincount(sequences.period, self.weight[0], net.period_offsets.shape[1])
+        in_periods = torch.bincount(sequences.period, weight[0], net.period_offsets.shape[1])
         rough_errors = {
             net.loadings: 2 * unit,
             net.log_rates: min(40 * unit, HISTORY.rate_spread),
@@ -87,7 +116,9 @@ class FilterFit:
             net.arm_offsets: 2 * unit,
             net.period_offsets: (in_periods + HISTORY.offset_spread**-2).rsqrt(),
         }
-        least = descend(loss, rough_errors, HISTORY.filter_steps)
+        least = descend(
+            [*(part.loss for part in self.parts), self._penalty], rough_errors, HISTORY.filter_steps
+        )
         with torch.no_grad():
             _, shifts, wear = self._chi_squares()
             net.shifts.mul_(shifts > 1)
@@ -95,16 +126,10 @@ class FilterFit:
             # Shifts are made to average zero under every arm, so that personal scores average to Layer 2.
             for arm, offered in enumerate(every_arm(self.predictor, sequences.users)):
                 net.usual_shifts[:, arm] = net.read(net.terms(offered, self.running)).shift @ self.share
-            score, loadings = sequences.scores(), net.read(self.terms).loadings
+            score, loadings = sequences.scores(), net.read(self.everyone.terms).loadings
             deviation = (loadings.square().sum(1) + net.luck(loadings, score)).sqrt()
             alone = Normal(net.usual_shifts[:, sequences.observed.offered.arm], deviation)
-            return float((score.loss(alone) * self.weight).sum()) - least
-
-    def predictions(self) -> tuple[Traits, Tensor, LatentScore]:
-        """Each exposure's traits from its own past, its loadings, and the score that they must predict."""
-        sequences, reading, score = self.sequences, self.net.read(self.terms), self.sequences.scores()
-        traits = sequences.traits_at(sequences.filtered(reading, score), sequences.own_past)
-        return traits, reading.loadings, score.less(reading.shift)
+            return float((score.loss(alone) * weight).sum()) - least
 
     def _penalty(self) -> Tensor:
         net = self.net
@@ -134,7 +159,7 @@ class FilterFit:
 
     def _standardise(self) -> None:
         net, share = self.net, self.share
-        context = net.context(self.sequences.observed.offered, self.running)
+        context = net.context(self.everyone.sequences.observed.offered, self.running)
         net.context_range.copy_(context.quantile(torch.tensor([0.001, 0.999]), dim=1, keepdim=True))
         context = context.clamp(*net.context_range)
         centre = context @ share[:, None]

@@ -9,7 +9,8 @@ from torch import Tensor
 from disco.model.inputs import Slot, Term
 from disco.model.nn.wide import Terms, level_of
 from disco.model.training import collectives
-from disco.model.training.examples import Examples, in_chunks
+from disco.model.training.chunks import in_chunks, map_chunks, sum_chunks
+from disco.model.training.examples import Examples
 
 
 class Sample:
@@ -27,20 +28,19 @@ class Sample:
 
     def map(self, work: Callable[[Tensor], Tensor]) -> Tensor:
         """From encoded values (slots, rows) to anything with rows on its last axis."""
-        return torch.cat([work(chunk) for chunk in self.chunks], dim=-1)
+        return map_chunks(work, self.chunks)
 
     def total(self, work: Callable[..., Tensor], *by_row: Tensor, most: int) -> Tensor:
         """The sum of `work(values, *by_row)` over all chunks, or over about `most` rows, on the CPU."""
-        chunks = self.chunks[: len(in_chunks(self.rows[: most // collectives.count() + 1]))]
-        parts = zip(chunks, *map(in_chunks, by_row), strict=False)
-        return totals(sum((work(*part).double() for part in parts), torch.tensor(0.0)))
+        count = len(in_chunks(self.rows[: most // collectives.count() + 1]))
+        return totals(sum_chunks(work, self.chunks[:count], *(in_chunks(each)[:count] for each in by_row)))
 
     def terms(self, terms: Sequence[Term]) -> Terms:
         return Terms(terms, self.slots).to(self.rows.device)
 
     def levels(self, label: str) -> Tensor:
         slot = self.slots.index((label, False))
-        return self.map(lambda values: level_of(values[slot]))
+        return level_of(torch.cat([chunk[slot] for chunk in self.chunks]))
 
     def clustered_variance(self, scores: Tensor) -> float:
         """Of the sum of scores that have mean zero, where one user's rows may be correlated.
