@@ -141,8 +141,8 @@ class Assigner:
         return [f"expected_{stem}" for stem in published_sides(None, self.limits.guardrails)]
 
     def _by_arm(self, scores: pa.Table, stem: str, absent: np.ndarray | float) -> np.ndarray:
-        """(users, arms on the price list)."""
-        values = np.full((len(scores), len(self.price_list.arms)), absent, np.float64)
+        """(users, arms on the price list), in columns: NumPy is slow along rows as short as these."""
+        values = np.full((len(scores), len(self.price_list.arms)), absent, np.float64, order="F")
         for place, arm in enumerate(self.price_list.arms):
             if arm in self.suffixes and (name := f"{stem}_{self.suffixes[arm]}") in scores.column_names:
                 values[:, place] = scores[name].to_numpy()

@@ -36,13 +36,12 @@ class Draws(NamedTuple):
     if_unlisted: np.ndarray  # and even if they are not
     held_back: np.ndarray
 
-    def given(self, chosen: np.ndarray, user: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """The arm that each `user` gets if the policy chooses `chosen` for them."""
-        listed = chosen * ~self.held_back[user]
-        return np.where(self.explored(chosen, user), self.arm[user], listed)
+    def given(self, chosen: np.ndarray) -> np.ndarray:
+        """The arm that each user gets if the policy chooses `chosen` for them. Users are on the last axis."""
+        return np.where(self.explored(chosen), self.arm, chosen * ~self.held_back)
 
-    def explored(self, chosen: np.ndarray, user: np.ndarray | slice = slice(None)) -> np.ndarray:
-        return np.where(chosen > 0, self.if_listed[user], self.if_unlisted[user])
+    def explored(self, chosen: np.ndarray) -> np.ndarray:
+        return np.where(chosen > 0, self.if_listed, self.if_unlisted)
 
 
 @dataclass(frozen=True)

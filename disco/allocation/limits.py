@@ -75,9 +75,12 @@ class Limits:
 
     def usage(self, users: Candidates) -> np.ndarray:
         """(users, arms, places): of each shared limit, and then of the total of the user's group."""
-        money, arms = users.costs[..., None], users.costs.shape[1]
-        seats = np.broadcast_to(np.eye(arms)[:, self.capped], (len(money), arms, len(self.capped)))
-        return np.concatenate([money, users.guardrails, seats, money], axis=2, dtype=np.float64)
+        usage = np.empty((*users.costs.shape, self.shared + 1), order="F")
+        first_cap = 1 + len(self.guardrails)
+        usage[..., 0] = usage[..., -1] = users.costs
+        usage[..., 1:first_cap] = users.guardrails
+        usage[..., first_cap:-1] = np.eye(usage.shape[1])[:, self.capped]
+        return usage
 
     def places(self, group: np.ndarray) -> np.ndarray:
         """(users, places): the limits that `usage` is about."""

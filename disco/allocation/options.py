@@ -28,7 +28,8 @@ class Options:
         return len(self.lot)
 
     def take(self, users: np.ndarray) -> Self:
-        return type(self)(*(getattr(self, each.name)[users] for each in fields(self)))
+        """By position. The arrays stay in columns, which indexing would undo."""
+        return type(self)(*(getattr(self, each.name).T.take(users, axis=-1).T for each in fields(self)))
 
     @classmethod
     def joined(cls, parts: list[Self]) -> Self:

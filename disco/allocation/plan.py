@@ -81,8 +81,8 @@ class Plan:
 
     def options(self, users: Candidates) -> Options:
         usage, draws, limits = self._usage(users), self.draw(users), self.limits
-        user, arms = np.arange(len(usage))[:, None], np.arange(usage.shape[1])
-        charged = usage[user, draws.given(arms, user)]
+        arms = np.arange(usage.shape[1])
+        charged = _at_arms(usage, draws.given(arms[:, None]))
         value = users.net_gains(limits.min_return)
         # An offer that gains nothing may still be worth the room that it makes under a guardrail.
         worthwhile = (value > 0) | (limits.min_return is None) & (users.guardrails < 0).any(axis=2)
@@ -195,13 +195,20 @@ def _survey(plan: Plan, reach: np.ndarray, scarce: np.ndarray, scan: Scan) -> tu
         plan = replace(plan, exploration=plan.exploration.thinned(plan.limits, np.where(over, 0.5, 1)))
 
 
+def _at_arms(usage: np.ndarray, arms: np.ndarray) -> np.ndarray:
+    """`usage[user, arms[:, user]]` for each user, in columns like `usage` itself."""
+    positions = arms * len(usage) + np.arange(len(usage))
+    return np.asarray(usage.T.reshape(usage.shape[2], -1).take(positions, axis=1).T)
+
+
 def _untied(value: np.ndarray, users: Candidates) -> np.ndarray:
     """Ties go to the cheaper arm, and among users by their ids, the same way on every night."""
     fraction, exponent = np.frexp(value)
     rounded = np.ldexp(np.round(fraction * 2**GAIN_BITS), exponent - GAIN_BITS)
     arms = np.arange(value.shape[1], dtype=np.uint64)
-    dearness = users.costs.argsort(axis=1, kind="stable").argsort(axis=1)
-    nudge = (uniform(users.user_hash[:, None] + arms, salt=1) - dearness) * TIE_BREAK / len(arms)
+    dearness = np.empty_like(value)
+    np.put_along_axis(dearness, users.costs.argsort(axis=1, kind="stable"), arms, axis=1)
+    nudge = (uniform(users.user_hash + arms[:, None], salt=1).T - dearness) * TIE_BREAK / len(arms)
     return np.asarray(rounded + np.abs(rounded) * nudge - NO_GAIN * (value == 0) * (arms > 0) * (1 - nudge))
 
 

@@ -10,7 +10,7 @@ from disco.model.threads import in_threads
 
 CHUNK = 4096  # rows, so that the layers stay in the cache
 CARD_CHUNK = 32_768  # a card waits for kernel launches instead
-HELD_RESULTS = 16  # at a time, before they are added up
+AT_ONCE = 8  # chunks of a sum, which bounds the memory of their work and their results
 
 
 def in_chunks(by_row: Tensor) -> tuple[Tensor, ...]:
@@ -25,7 +25,7 @@ def map_chunks(work: Callable[..., Tensor], *chunks: Sequence[Tensor]) -> Tensor
 
 def sum_chunks(work: Callable[..., Tensor], *chunks: Sequence[Tensor]) -> Tensor:
     """The sum of its results, in float64."""
-    groups = batched(zip(*chunks, strict=True), HELD_RESULTS, strict=False)
+    groups = batched(zip(*chunks, strict=True), AT_ONCE, strict=False)
     return sum((part.double() for group in groups for part in _each(work, group)), torch.tensor(0.0))
 
 
@@ -36,4 +36,4 @@ def _each(work: Callable[..., Tensor], calls: Sequence[Sequence[Tensor]]) -> lis
         with torch.set_grad_enabled(with_gradients):
             return work(*arguments)
 
-    return in_threads(call, calls, worthwhile=calls[0][0].device.type == "cpu")
+    return in_threads(call, calls, worthwhile=calls[0][0].device == torch.device("cpu"))

@@ -15,7 +15,7 @@ class Schedule(NamedTuple):
     beta: float  # of the beta-NLL loss
 
 
-class Ensemble(NamedTuple):
+class TableSize(NamedTuple):
     max_rows: float
     members: int
     folds: int
@@ -38,11 +38,11 @@ class Hyperparameters(NamedTuple):
     trait_steps: int = 600
     rounds: int = 5  # in a phase; validation picks one
 
-    # More members average out the noise of a small table, and that of fewer and longer steps.
-    small: Ensemble = Ensemble(30_000, members=5, folds=5, min_steps=150)
-    medium: Ensemble = Ensemble(80_000, members=3, folds=4, min_steps=200)
-    large: Ensemble = Ensemble(math.inf, members=2, folds=8, min_steps=300)
-    usual_steps: int = 300  # that the rates suit; a phase with fewer takes longer ones
+    # More members average out the noise of a small table, and that of fewer steps at a higher rate.
+    small: TableSize = TableSize(30_000, members=5, folds=5, min_steps=150)
+    medium: TableSize = TableSize(80_000, members=3, folds=4, min_steps=200)
+    large: TableSize = TableSize(math.inf, members=2, folds=8, min_steps=300)
+    usual_steps: int = 300  # in a phase, for the rates above; with fewer, the rates rise
     min_batch: int = 192
     max_batch: int = 2048  # so that a large table still gets many steps
     card_batches: int = 4  # that a GPU takes in about the time of one

@@ -81,7 +81,8 @@ def _score_test(
 
     def sums(rows: Tensor) -> Tensor:
         residual, inputs = residuals(rows), basis(examples.values[rows].T)
-        return torch.stack([residual @ inputs.T, residual.square() @ inputs.square_().T])
+        score = residual @ inputs.T
+        return torch.stack([score, residual.square() @ inputs.square_().T])
 
     searched = examples.rows[: SEARCH_ROWS // collectives.count()]
     return collectives.all_sum(sum_chunks(sums, in_chunks(searched)))

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from disco.model.training import collectives
 from disco.model.training.checkpoint import Checkpointer
-from disco.model.training.chunks import in_chunks, sum_chunks
+from disco.model.training.chunks import in_chunks
 from disco.model.training.cuda_graphs import as_cuda_graph
 from disco.model.training.hyperparameters import HYPER
 from disco.model.training.optimiser import Adam, GroupLasso
@@ -41,12 +41,11 @@ class Phase:
     @torch.no_grad()
     def validate(self, loss: Loss) -> Tensor:
         """The mean of `loss` over the rows that each member holds out."""
-
-        def sums(rows: Tensor) -> Tensor:
-            weight = self.weight[rows] * self.held_out[:, rows]
-            return torch.stack([(loss(rows) * weight).sum(), weight.sum()])
-
-        total, weight = collectives.all_sum(sum_chunks(sums, in_chunks(self._validation_rows)))
+        sums = self.weight.new_zeros(2, dtype=torch.float64)
+        for part in in_chunks(self._validation_rows):  # in turn, because a loss may draw random numbers
+            weight = self.weight[part] * self.held_out[:, part]
+            sums += torch.stack([(loss(part) * weight).sum(), weight.sum()])
+        total, weight = collectives.all_sum(sums)
         return torch.nan_to_num(total / weight, nan=1e9)
 
 

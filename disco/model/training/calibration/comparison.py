@@ -32,7 +32,7 @@ class Comparison:
     chances: Tensor  # (arms, rows)
     weight: Tensor  # over the outcome's variance
     scale: Tensor  # the link's derivative
-    limit: Tensor  # at which Huber's loss clips residuals
+    limit: Tensor | None = None  # at which Huber's loss clips residuals
     unclipped: float = 1  # the share of rows within it
 
     @cached_property
@@ -47,8 +47,10 @@ class Comparison:
         return totals((self.surprise * self.weight) @ self.surprise.T)
 
     def where(self, kept: Tensor) -> Comparison:
-        by_row = (each[..., kept] for each in (self.arm, self.chances, self.weight, self.scale, self.limit))
-        arm, chances, weight, scale, limit = by_row
+        arm, chances, weight, scale = (
+            each[..., kept] for each in (self.arm, self.chances, self.weight, self.scale)
+        )
+        limit = None if self.limit is None else self.limit[kept]
         return Comparison(self.sample.where(kept), arm, chances, weight, scale, limit, self.unclipped)
 
     def contrast(self, by_arm: Tensor) -> Tensor:
@@ -64,7 +66,7 @@ class Comparison:
         return sum(added, torch.zeros_like(self.weight))
 
     def clipped(self, residual: Tensor) -> Tensor:
-        return residual.clamp(-self.limit, self.limit) / self.unclipped
+        return residual if self.limit is None else residual.clamp(-self.limit, self.limit) / self.unclipped
 
     def noise(self, residual: Tensor) -> float:
         """The residuals' variance, in units of one over the weight, as it bears on a comparison of arms.

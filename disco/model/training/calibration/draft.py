@@ -60,8 +60,7 @@ class Draft:
 
     def comparison(self, chances: Tensor, weight: Tensor, residual: Tensor) -> Comparison:
         """With Huber's loss where that is more precise, if the tails that it clips cancel in every arm."""
-        no_limit = torch.full_like(weight, math.inf)
-        plain = Comparison(self.sample, self.now.arm, chances, weight * self.precision, self.scale, no_limit)
+        plain = Comparison(self.sample, self.now.arm, chances, weight * self.precision, self.scale)
         outcome = self.networks.spec.profile.outcome
         # Where values recur, an offer moves rows between them, and clipping would hide that.
         if total(self.scale != 1) or outcome.zeros > 0.05 or outcome.values.distinct < 200:

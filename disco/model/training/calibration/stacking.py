@@ -39,7 +39,7 @@ def stack(
     unseen = _Unseen(draft, comparison, held_out, kept)
     weight, wide = unseen.rows.weight, unseen.rows.fitted(*parts)
     # Constants are fitted afterwards, so neither model may win or lose by them.
-    varying = replace(unseen.rows, limit=torch.full_like(weight, math.inf), unclipped=1).less_constants
+    varying = replace(unseen.rows, limit=None).less_constants
     difference = varying(unseen.differences(unseen.forecast.mean) - wide)
     freedom = sum(part.fit.freedom for part in parts) * total(weight) / total(comparison.weight)
     score = total(weight * residual[kept] * difference) + freedom * comparison.noise(residual)

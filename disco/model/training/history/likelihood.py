@@ -64,7 +64,7 @@ class Histories:
 
     @cached_property
     def terms(self) -> Terms:
-        """Not before the context has its units."""
+        """Lazy, because `FilterFit` finds the context's units from these very sequences."""
         return self.sequences.terms()
 
     def predictions(self) -> tuple[Traits, Tensor, LatentScore]:
@@ -88,8 +88,8 @@ class FilterFit:
         self.rows = max(float(weight.sum()), 1)
         self.everyone = Histories(predictor, net, sample.log, weight)
         sequences = self.everyone.sequences
-        # Parts stay in the cache, and run side by side. Each takes every step, so long histories get few.
-        part_rows = HISTORY.step_cells * len(sequences.sizes) // net.spec.traits**2
+        # Parts stay in the cache, and run side by side. Longer histories take more steps, so they get fewer.
+        part_rows = int(HISTORY.step_cells * sample.log.visits.lengths().mean() / net.spec.traits**2)
         self.parts = [
             Histories(predictor, net, sample.log.part(rows, predictor.device), weight[rows])
             for rows, _ in whole_users(sample.log.visits, sample.log.visits, part_rows)
