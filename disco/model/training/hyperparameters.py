@@ -43,10 +43,11 @@ class Hyperparameters(NamedTuple):
     medium: TableSize = TableSize(80_000, members=3, folds=4, min_steps=200)
     large: TableSize = TableSize(math.inf, members=2, folds=8, min_steps=300)
     usual_steps: int = 300  # in a phase, for the rates above; with fewer, the rates rise
+    max_shortening: float = 2  # of a phase, that the rates make up for
     min_batch: int = 192
     max_batch: int = 2048  # so that a large table still gets many steps
     card_batches: int = 4  # that a GPU takes in about the time of one
-    min_joined_steps: int = 1000  # in a phase; joining batches down to fewer costs accuracy
+    min_joined_steps: int = 500  # in a phase; joining batches down to fewer costs accuracy
     common_rate: float = 0.1  # rarer outcomes get larger batches, so that each holds some events
     max_rarity: int = 4  # bounds that, and with it the time of a fit
     coarse_pieces: int = 10  # ramps tried for every numeric feature; those in use are also tried with more

@@ -51,7 +51,8 @@ class Plan:
         self.batch_size, steps = int(batch_size * joined), math.ceil(steps / joined)
         self.steps = min(steps, settings.max_steps or steps)  # in each phase
         self.trait_steps = min(HYPER.trait_steps, 2 * (settings.max_steps or HYPER.trait_steps))
-        self.pace = math.sqrt(max(HYPER.usual_steps / steps, 1))  # a factor of the learning rates
+        # Fewer steps must be longer ones, so this multiplies the learning rates.
+        self.pace = math.sqrt(min(max(HYPER.usual_steps / steps, joined), HYPER.max_shortening))
         self.fine_pieces = min(rows // 64, 50 if size == HYPER.small else 100)  # 64 rows or more a ramp
         self.trends = HYPER.trends
         if profile.outcome.binary and size == HYPER.large:
