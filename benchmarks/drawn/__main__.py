@@ -5,15 +5,15 @@
 The peers' errors are kept in the file, so each runs once. DiscoModel is fitted anew every time.
 """
 
-import argparse
 from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from benchmarks.drawn.arguments import parser_for, worlds
 from benchmarks.drawn.errors import error, peer_errors
-from benchmarks.drawn.world import World, draw_recipe
+from benchmarks.drawn.world import World
 from benchmarks.reporting import markdown
 from disco.errors import DataError
 
@@ -42,16 +42,9 @@ def compare(world: World, kept: Path, limit: int) -> dict[str, object]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("peers", type=Path)
-    parser.add_argument("first_seed", type=int)
-    parser.add_argument("count", type=int)
-    parser.add_argument("--limit", type=int, default=600, help="processor seconds for one peer on one world")
-    arguments = parser.parse_args()
-    arguments.peers.touch()
-    seeds = range(arguments.first_seed, arguments.first_seed + arguments.count)
-    rows = [compare(World(draw_recipe(seed), seed), arguments.peers, arguments.limit) for seed in seeds]
-    table = pd.DataFrame(rows, index=pd.Index(seeds, name="seed"))
+    arguments = parser_for(__doc__, limit=600).parse_args()
+    rows = {world.seed: compare(world, arguments.peers, arguments.limit) for world in worlds(arguments)}
+    table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("seed")
     print(markdown(table))
     ratios = table["ratio"]
     print(f"Geometric mean {np.exp(np.log(ratios).mean()):.2f}.", end=" ")

@@ -33,6 +33,7 @@ def kept_errors(
     measure: Measure, peers: Sequence[str], world: World, kept: Path, limit: int
 ) -> dict[str, Any]:
     """Of the peers that finish within `limit` processor seconds. A higher limit tries the others again."""
+    kept.touch()
     # A change to the generator changes this sum, so that no kept result is set against other data.
     data = f"{world.seed}: {world.training().frame['outcome'].abs().sum():.8g}"
     records = {r["method"]: r for r in map(json.loads, kept.read_text().splitlines()) if r["data"] == data}

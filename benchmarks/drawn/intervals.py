@@ -5,15 +5,15 @@
 The forests' figures are kept in the file, so each runs once.
 """
 
-import argparse
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from benchmarks.accuracy import learner
+from benchmarks.drawn.arguments import parser_for, worlds
 from benchmarks.drawn.errors import kept_errors
-from benchmarks.drawn.world import World, draw_recipe
+from benchmarks.drawn.world import World
 from benchmarks.reporting import markdown
 
 FORESTS = ("Causal forest", "BCF")
@@ -61,18 +61,11 @@ def report(table: pd.DataFrame) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("peers", type=Path)
-    parser.add_argument("first_seed", type=int)
-    parser.add_argument("count", type=int)
-    parser.add_argument("--limit", type=int, default=90, help="processor seconds for one peer on one world")
+    parser = parser_for(__doc__, limit=90)
     parser.add_argument("--rows", type=int, default=20_000, help="the forests skip larger worlds")
-    arguments = parser.parse_args()
-    arguments.peers.touch()
-    seeds = range(arguments.first_seed, arguments.first_seed + arguments.count)
-    worlds = (World(draw_recipe(seed), seed) for seed in seeds)
-    rows = [compare(world, arguments.peers, arguments.limit, arguments.rows) for world in worlds]
-    report(pd.DataFrame(rows, index=pd.Index(seeds, name="seed")))
+    chosen = parser.parse_args()
+    rows = {world.seed: compare(world, chosen.peers, chosen.limit, chosen.rows) for world in worlds(chosen)}
+    report(pd.DataFrame.from_dict(rows, orient="index").rename_axis("seed"))
 
 
 if __name__ == "__main__":

@@ -51,7 +51,7 @@ def test_allowing_a_check_needs_no_new_tables_and_a_rollback_checks_drift_again(
     users = pd.read_parquet(project.output / "users.parquet")
     users.assign(orders_90d=users["orders_90d"] * 1000).to_parquet(project.output / "users.parquet")
     assert "drift:orders_90d" in project.disco("validate", as_of=TONIGHT, expect=3)
-    allowed = project.variant("[train]", '[gate]\nallow = ["drift"]\n[train]')
+    allowed = project.variant("[train]", '[gate]\nallow = ["drift"]\n[model]\nmax_steps = 20\n[train]')
     assert "nothing to force" in allowed.disco("promote", "--force", as_of=TONIGHT, expect=2)
     assert stages_in(allowed.disco("promote", as_of=TONIGHT)) == STAGES[1:5]
     allowed.disco("promote", "--force", as_of=TONIGHT)
