@@ -40,15 +40,19 @@ def passed_over(plan: Plan, users: Candidates) -> dict[NoOffer, np.ndarray]:
     value = np.where(helps, users.net_gains(plan.limits.min_return), -np.inf)
     reasons = {NoOffer.NO_GAIN: ~helps.any(axis=1), NoOffer.MIN_RETURN: ~(value > 0).any(axis=1)}
     limits, kinds = plan.limits, np.array(plan.limits.kinds)
-    *first, last = [kind for kind in BLAMED if plan.prices[kinds == kind].any()] or ["total"]
-    if first:
-        charges = plan.exploration.expected(limits.usage(users), users.group)
-        charges *= plan.prices[limits.places(users.group)][:, None]
+    charges = plan.exploration.expected(limits.usage(users), users.group)
+    charges *= plan.prices[limits.places(users.group)][:, None]
+    # A total that cannot pay for one offer bars it, and so needs no price.
+    charges[..., 0][users.costs > limits.amounts[0]] = np.inf
+    charges[..., -1][users.costs > limits.amounts[limits.shared + users.group, None]] = np.inf
     # The charges of each kind of limit are added in turn, until no offer is worth them.
-    for kind in first:
+    for kind, reason in BLAMED.items():
         value = value - charges[..., kinds[: limits.shared + 1] == kind].sum(axis=2)
-        reasons[BLAMED[kind]] = ~(value > 0).any(axis=1)
-    return reasons | {BLAMED[last]: np.ones(len(value), bool)}
+        reasons[reason] = ~(value > 0).any(axis=1)
+    # The rest were at the edge, where rounding to whole users decided.
+    *_, last = ["total", *(kind for kind in BLAMED if plan.prices[kinds == kind].any())]
+    reasons[BLAMED[last]] |= ~np.any([*reasons.values()], axis=0)
+    return reasons
 
 
 def must_wait(config: Config, since_offer: np.ndarray, since_draw: np.ndarray) -> dict[NoOffer, np.ndarray]:

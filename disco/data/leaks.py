@@ -18,6 +18,7 @@ AMOUNT_ERROR_RATE, FLAG_ERROR_RATE = 0.015, 0.003
 FLAG_VALUES = 10
 # There must be enough rows to tell the feature from one that is wrong this often.
 HONEST_ERROR_RATE, SIGNIFICANCE = 0.1, 0.01
+MIN_WITHOUT_EVENT = 0.25  # the share of the other rows; where zeros are rare, any feature is seldom wrong
 
 
 def leaks(sample: pd.DataFrame, features: Sequence[str], outcome: str) -> dict[str, str]:
@@ -72,10 +73,11 @@ def _filled_only_by_events(codes: np.ndarray, event: np.ndarray) -> str | None:
     if rows == len(event) or hits <= event.sum() / 2:
         return None
     allowed = AMOUNT_ERROR_RATE if len(np.unique(codes[filled])) > FLAG_VALUES else FLAG_ERROR_RATE
-    misses = rows - hits
+    misses, elsewhere = rows - hits, np.mean(~event[~filled])
     if (
-        misses >= allowed * rows * np.mean(~event[~filled])
-        or bdtr(misses, rows, HONEST_ERROR_RATE) > SIGNIFICANCE
+        elsewhere < MIN_WITHOUT_EVENT
+        or misses >= allowed * rows * elsewhere
+        or bdtr(misses, rows, min(HONEST_ERROR_RATE, np.mean(~event))) > SIGNIFICANCE
     ):
         return None
     return (

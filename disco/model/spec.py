@@ -33,6 +33,14 @@ class WideSpec(BaseModel, frozen=True):
         return [*slots_of(inputs), *((name, False) for name in self.labels)]
 
 
+class Extremes(BaseModel, frozen=True):
+    """Users whose average outcome is beyond these bounds are few, and far noisier than the rest."""
+
+    low: float
+    high: float
+    errors: tuple[float, ...]  # of each offer's uplift, for each unit beyond the bound
+
+
 class SideSpec(BaseModel, frozen=True):
     link: Link
     wide: WideSpec
@@ -57,6 +65,7 @@ class ModelSpec(BaseModel, frozen=True):
     propensity: WideSpec | None = None  # if the features predict the arm
     coverage: WideSpec | None = None  # if they predict which rows of a mixed log were random
     uncertainty: WideSpec | None = None  # older models have none; it reads only labels that `wide` does
+    extremes: Extremes | None = None
     history: HistorySpec | None = None  # if users' pasts predict their outcomes
     sides: tuple[SideSpec, ...] = ()  # for each of the profile's
 

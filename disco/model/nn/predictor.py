@@ -76,7 +76,9 @@ class Predictor(nn.Module):
         self.propensity = WidePath(spec.propensity, self.encoder.slots, arms) if spec.propensity else None
         self.coverage = WidePath(spec.coverage, self.encoder.slots, 1) if spec.coverage else None
         self.uncertainty = (
-            Uncertainty(spec.uncertainty, self.encoder.slots, arms - 1) if spec.uncertainty else None
+            Uncertainty(spec.uncertainty, spec.extremes, self.encoder.slots, arms - 1)
+            if spec.uncertainty
+            else None
         )
         self.sides = nn.ModuleList(SideOutcome(side, self.encoder.slots, arms) for side in spec.sides)
         lineups = torch.tensor(lineup_shares(spec.profile.treatment), dtype=torch.float32)
@@ -155,9 +157,8 @@ class Predictor(nn.Module):
     def uplift_errors(self, values: Tensor, outcomes: Tensor) -> Tensor:
         """The deviation of the true uplift about that of these `outcomes`: (offers, rows)."""
         assert self.uncertainty
-        variance: Tensor = self.uncertainty(
-            values, outcomes[1:] - outcomes[0], self.scale(self.centre(outcomes))
-        )
+        centre = self.centre(outcomes)
+        variance: Tensor = self.uncertainty(values, outcomes[1:] - outcomes[0], centre, self.scale(centre))
         return variance.sqrt()
 
     def users(self, values: Tensor, has_x: Tensor) -> UserForecasts:

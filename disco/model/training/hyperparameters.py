@@ -136,6 +136,8 @@ class Wide(NamedTuple):
     selection_log_odds: float = 2.0
 
     missed_size: float = 40  # the chi-square that differences in effect can have and still not be found
+    extreme_deviations: float = 3  # of users' average outcomes, weighted by precision
+    extreme_noise: float = 25  # their variance over the usual one, to give their intervals a floor
 
     varies_log_odds: float = math.log(10)  # to call the effect varying
     targeted_log_odds: float = math.log(200)  # to say that the features predict the arm

@@ -165,6 +165,14 @@ def test_a_user_who_got_nothing_is_told_which_limit_decided():
     assert reasons == {"Lyon": {"group total", "max_users"}, "Oslo": {"max_users"}}
 
 
+def test_a_total_that_cannot_pay_for_one_offer_is_the_reason_though_it_has_no_price():
+    gains = np.column_stack([np.zeros(200), np.linspace(1, 2, 200), np.zeros(200)])
+    limits = {"by": "city", "totals": {"Lyon": 0}, "cost": {"small": 2, "large": 5}, "explore": 0}
+    scores = scores_of(gains, group=["Lyon", "Oslo"] * 100)
+    assignments, _ = allocated(scores, config_with(total=1_000, max_users={"small": 50}, **limits))
+    assert set(assignments.tail(80).query("group == 'Lyon'")["reason"]) == {"group total"}
+
+
 def test_a_group_with_no_money_does_not_stop_exploration_elsewhere():
     scores = scores_of(np.zeros((4_000, 3)), group=["Lyon", "Oslo"] * 2_000)
     config = config_with(total=10**5, cost={"small": 2, "large": 2}, by="city", totals={"Lyon": 0})

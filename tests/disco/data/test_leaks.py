@@ -24,6 +24,14 @@ def test_a_payment_method_gives_revenue_away():
     assert "have an outcome other than 0" in leak(method, revenue)
 
 
+@pytest.mark.parametrize("zeros", [1, 2, 5, 30, 66])
+def test_a_few_zeros_in_the_outcome_make_no_feature_a_leak(zeros):
+    random = np.random.default_rng(zeros)
+    outcome = pd.Series(random.lognormal(3, 0.5, 10_000) * (np.arange(10_000) >= zeros))
+    features = random.random(10_000), random.integers(18, 80, 10_000), random.choice([*"abc"], 10_000)
+    assert not any(leak(pd.Series(feature), outcome) for feature in features)
+
+
 @pytest.mark.parametrize("rows", [300, 20_000])
 def test_honest_strong_predictors_pass(rows):
     random = np.random.default_rng(0)

@@ -4,12 +4,17 @@ average   the sampling variance of the offer's average effect
 terms     the posterior variance of the wide path's terms, over every set of them that was weighed
 levels    the posterior variance of the random effect of each of the user's labels
 missed    differences between users that were too faint to find, and so were shrunk to nothing
+
+These take all users to be about as noisy. Those with extreme outcomes get a floor, from their own rows.
 """
+
+import math
 
 import torch
 from torch import Tensor
 
 from disco.model.nn.predictor import Predictor
+from disco.model.spec import Extremes
 from disco.model.training import collectives
 from disco.model.training.calibration.comparison import Comparison
 from disco.model.training.calibration.draft import Draft
@@ -42,7 +47,30 @@ def with_uncertainty(draft: Draft, comparison: Comparison, of_means: Tensor) -> 
     constants = torch.cat([average + missed / 2 + leverage * terms, on_link])
     spec, path = wide_path(predictor, [(constants, Fit(constant=1)), *_of_levels(draft, predictor)])
     weights = {"uncertainty.leverage": leverage[:, None], "uncertainty.usual_uplift": usual[:, None]}
-    return predictor.changed(weights | path.state_dict(prefix="uncertainty.wide."), uncertainty=spec)
+    weights |= path.state_dict(prefix="uncertainty.wide.")
+    return predictor.changed(weights, uncertainty=spec, extremes=_extremes(draft, comparison, means))
+
+
+def _extremes(draft: Draft, comparison: Comparison, means: Tensor) -> Extremes | None:
+    """From each offer's slope of the residuals on the excess, with every row at its full size."""
+    centre, precision = draft.networks.centre(means), comparison.weight / total(comparison.weight)
+    usual = total(precision * centre)
+    reach = WIDE.extreme_deviations * math.sqrt(total(precision * (centre - usual).square()))
+    excess = (centre - centre.clamp(usual - reach, usual + reach)).double()
+    residual, weight = draft.residual(means).double(), draft.now.weight * excess
+    usual_noise = total(precision * residual.square())
+    if total((weight * residual).square()) <= WIDE.extreme_noise * usual_noise * total(weight.square()):
+        return None
+    shares, surprise = draft.networks.shares[:, 0], comparison.surprise
+
+    def error(offer: int) -> float:
+        contrast = weight * (shares[0] * surprise[offer] - shares[offer] * surprise[0])
+        scores, information = contrast * residual, total(contrast * excess * surprise[offer])
+        # What shrinkage left in the residuals counts as well as their noise.
+        size = math.sqrt(total(scores) ** 2 + draft.sample.clustered_variance(scores))
+        return size / information if size < information else 1
+
+    return Extremes(low=usual - reach, high=usual + reach, errors=tuple(map(error, range(1, len(means)))))
 
 
 def _of_terms(draft: Draft) -> Tensor:

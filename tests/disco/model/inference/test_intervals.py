@@ -46,6 +46,17 @@ def test_a_rare_or_new_level_gets_a_wider_interval(fit, users, random):
     assert 1.5 * common < rare < new
 
 
+@pytest.mark.parametrize("gain", [20, 150])
+def test_a_few_large_and_noisy_spenders_get_intervals_as_wide_as_their_noise(fit, users, random, gain):
+    frame = users(10_000).assign(x3=random.random(10_000) < 0.02)
+    expected = np.where(frame["x3"], 400 + gain * frame["t"], 20 + 2 * frame["t"])
+    frame["y"] = expected * random.gamma(6, 1 / 6, len(frame))
+    widths = width(fit(frame).uplift_interval(frame))[1]
+    of_difference = 2 * 1.96 * np.hypot(*frame[frame["x3"]].groupby("t")["y"].sem())
+    assert 0.7 < widths[frame["x3"]].mean() / of_difference < 4
+    assert widths[~frame["x3"]].mean() < of_difference / 5
+
+
 def test_the_published_ends_are_the_saved_models(retention, tmp_path):
     world, model = retention
     model.save(tmp_path)
