@@ -28,7 +28,7 @@ class Status(BaseModel):
 def explain(error: BaseException) -> str:
     """The error in words that are safe to show. An engine's traceback stays in the log."""
     if isinstance(error, DiscoError):
-        return redact(str(error))
+        return redact(str(getattr(error, "cause", error)))  # Ray keeps a task's own error there
     if message := full_disk_message(error):
         return message
     # Ray wraps an error in tracebacks, whose last line is the cause. Spark puts the cause first.

@@ -4,7 +4,9 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from disco.errors import DataError
 from disco_pipelines.distributed import batches
+from disco_pipelines.night.status import explain
 
 
 @pytest.mark.usefixtures("ray_engine")
@@ -23,3 +25,15 @@ def test_only_a_small_table_stays_in_the_driver(few_rows, in_driver, tmp_path, m
     for rows in (pd.read_parquet(tmp_path / "written"), pd.DataFrame(folded)):
         assert sorted(rows["x"]) == list(range(5))
         assert set(rows["process"] == os.getpid()) == {in_driver}
+
+
+@pytest.mark.usefixtures("ray_engine")
+def test_a_refusal_in_a_worker_reaches_the_user_without_its_traceback(tmp_path):
+    pd.DataFrame({"x": [0]}).to_parquet(tmp_path / "0.parquet")
+
+    def refuse(_):
+        raise DataError("x is wrong.")
+
+    with pytest.raises(DataError) as refusal:
+        batches.map_parquet(tmp_path, ["x"], refuse, tmp_path / "written")
+    assert explain(refusal.value) == "x is wrong."
