@@ -39,12 +39,14 @@ class Hyperparameters(NamedTuple):
     rounds: int = 5  # in a phase; validation picks one
 
     # More members average out the noise of a small table, and that of fewer steps at a higher rate.
+    # The smallest tables lose accuracy with fewer steps, and their steps are cheap.
+    tiny: TableSize = TableSize(15_000, members=5, folds=5, min_steps=300)
     small: TableSize = TableSize(30_000, members=5, folds=5, min_steps=150)
     medium: TableSize = TableSize(80_000, members=3, folds=4, min_steps=200)
     large: TableSize = TableSize(math.inf, members=2, folds=8, min_steps=300)
     usual_steps: int = 300  # in a phase, for the rates above; with fewer, the rates rise
     max_shortening: float = 2  # of a phase, that the rates make up for
-    min_batch: int = 192
+    min_batch: int = 128
     max_batch: int = 2048  # so that a large table still gets many steps
     card_batches: int = 4  # that a GPU takes in about the time of one
     min_joined_steps: int = 500  # in a phase; joining batches down to fewer costs accuracy
@@ -68,7 +70,7 @@ class Hyperparameters(NamedTuple):
 
     momentum: float = 0.9
     squares_momentum: float = 0.99  # below Adam's usual 0.999, as a phase has only a few hundred steps
-    averaged_steps: int = 50  # about, in the weights' moving average; at most a round's
+    averaged_steps: int = 50  # about, in the weights' moving average
     weight_decay: float = 0.9  # in units of a step's sampling noise
     lasso_halving_z: float = 5.0  # the penalty fades for a significant input, which leaves it unbiased
     min_step_noise: float = 0.2  # momentum leaves this much, so a weaker lasso could hold nothing at zero

@@ -33,6 +33,7 @@ class Phase:
     learning_rate: float
     decay: float  # in units of a step's noise
     lasso: GroupLasso | None = None
+    averaged_steps: int = HYPER.averaged_steps
 
     @cached_property
     def _validation_rows(self) -> Tensor:
@@ -60,7 +61,7 @@ def minimise(phase: Phase, checkpointer: Checkpointer, seed: int) -> None:
         phase.lasso,
         rows=rows,
         batch_size=batch_size,
-        averaged_steps=min(HYPER.averaged_steps, steps_per_round),
+        averaged_steps=phase.averaged_steps,
     )
     batch = torch.zeros(math.ceil(batch_size / collectives.count()), dtype=torch.long, device=device)
     training_loss = adam.weights.new_zeros(())

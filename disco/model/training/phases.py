@@ -40,7 +40,8 @@ class Plan:
 
     def __init__(self, profile: Profile, settings: ModelSettings, device: torch.device) -> None:
         rows = profile.rows
-        size = next(each for each in (HYPER.small, HYPER.medium, HYPER.large) if rows <= each.max_rows)
+        sizes = HYPER.tiny, HYPER.small, HYPER.medium, HYPER.large
+        size = next(each for each in sizes if rows <= each.max_rows)
         self.members, self.folds = size.members, size.folds
         largest = int(HYPER.max_batch * min(profile.outcome.rarity(HYPER.common_rate), HYPER.max_rarity))
         batch_size = min(max(rows // 16, HYPER.min_batch), largest)
@@ -53,7 +54,7 @@ class Plan:
         self.trait_steps = min(HYPER.trait_steps, 2 * (settings.max_steps or HYPER.trait_steps))
         # Fewer steps must be longer ones, so this multiplies the learning rates.
         self.pace = math.sqrt(min(max(HYPER.usual_steps / steps, joined), HYPER.max_shortening))
-        self.fine_pieces = min(rows // 64, 50 if size == HYPER.small else 100)  # 64 rows or more a ramp
+        self.fine_pieces = min(rows // 64, 50 if rows <= HYPER.small.max_rows else 100)  # 64 rows a ramp
         self.trends = HYPER.trends
         if profile.outcome.binary and size == HYPER.large:
             self.trends = HYPER.trends._replace(learning_rate=HYPER.large_binary_rate)
@@ -178,7 +179,9 @@ class _Fit:
         self.predictor = self.predictor.with_inputs(inputs)
 
     def _outcome_phase(self, name: str, schedule: Schedule) -> Phase:
-        predictor = self.predictor
+        predictor, steps = self.predictor, math.ceil(schedule.length * self.plan.steps)
+        # Longer steps go stale sooner.
+        averaged = math.ceil(steps / HYPER.rounds) if self.plan.pace > 1 else HYPER.averaged_steps
         return Phase(
             name=name,
             parameters=_parameters(
@@ -188,11 +191,12 @@ class _Fit:
             rows=self.examples.rows,
             held_out=self.held_out,
             weight=self.examples.now.weight,
-            steps=math.ceil(schedule.length * self.plan.steps),
+            steps=steps,
             batch_size=self.plan.batch_size,
             learning_rate=schedule.learning_rate * self.plan.pace,
             decay=HYPER.weight_decay,
             lasso=penalty(predictor, schedule.strength),
+            averaged_steps=min(averaged, HYPER.averaged_steps),
         )
 
     def _learn_population(self) -> None:
